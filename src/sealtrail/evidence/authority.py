@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-import time
-from base64 import b64encode
 from dataclasses import dataclass, field
 from datetime import datetime
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
 
-from sealtrail.errors import BadInput, MissingExtra, SealtrailError
+from sealtrail.errors import BadInput, SealtrailError
 from sealtrail.evidence.documents import read_bytes
+from sealtrail.extras import needs_extra
+from sealtrail.outbound import PostFailed, host_of, http_address, post
 
 if TYPE_CHECKING:
     from rfc3161_client import TimeStampResponse
 
 MAX_TOKEN_BYTES = 64 * 1024
+_QUERY = "application/timestamp-query"
 
 
 class TimestampFailed(SealtrailError):
@@ -26,8 +25,8 @@ class TimestampFailed(SealtrailError):
 
 
 def _require_extra() -> None:
-    if not find_spec("rfc3161_client"):
-        raise MissingExtra("Timestamps need an extra: pip install 'sealtrail[timestamps]'.")
+    with needs_extra("timestamps", "Timestamping"):
+        import rfc3161_client  # noqa: F401
 
 
 class Certificate:
@@ -71,12 +70,7 @@ class Authority:
 
     def __post_init__(self) -> None:
         _require_extra()
-        try:
-            parts = urlsplit(self.url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except (ValueError, AttributeError):
-            usable = False
-        if not usable:
+        if not http_address(self.url):
             raise BadInput("A timestamp authority's address is an http:// or https:// URL.")
         if not 0 < self.timeout <= 3600:
             raise BadInput(f"The timeout is above 0 and at most 3600 seconds, not {self.timeout}.")
@@ -84,7 +78,7 @@ class Authority:
     @property
     def name(self) -> str:
         """Its host. The rest of the address may hold a password."""
-        return urlsplit(self.url).netloc.rpartition("@")[2]
+        return host_of(self.url)
 
     def stamp(self, message: bytes) -> tuple[bytes, datetime]:
         """The authority's response for `message`, and the time that it states."""
@@ -92,42 +86,16 @@ class Authority:
 
         request = TimestampRequestBuilder().data(message).build()
         try:
-            token = self._post(request.as_bytes())
+            token = post(self.url, request.as_bytes(), _QUERY, self.timeout, MAX_TOKEN_BYTES)
             answer = _granted(token).tst_info
             asked = request.nonce, request.message_imprint.message
             if (answer.nonce, answer.message_imprint.message) != asked:
                 raise ValueError("it answered another request")
-        except (OSError, ValueError) as error:
+        except (PostFailed, ValueError) as error:
             raise TimestampFailed(
                 f"{self.name} gave no timestamp: {error}. Check the address, or try again later."
             ) from None
         return token, answer.gen_time
-
-    def _post(self, query: bytes) -> bytes:
-        import urllib.request as http
-        from http.client import HTTPException
-
-        parts = urlsplit(self.url)
-        headers = {"Content-Type": "application/timestamp-query"}
-        if parts.username:
-            login = unquote(f"{parts.username}:{parts.password or ''}")
-            headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
-        request = http.Request(parts._replace(netloc=self.name).geturl(), query, headers)
-        opener = http.OpenerDirector()  # It follows no redirect to an address that nobody named.
-        for handler in http.ProxyHandler(), http.HTTPHandler(), http.HTTPSHandler():
-            opener.add_handler(handler)
-        deadline, token = time.monotonic() + self.timeout, b""
-        try:
-            with opener.open(request, timeout=self.timeout) as response:
-                if response.status != 200:
-                    raise ValueError(f"it answered with HTTP status {response.status}")
-                while chunk := response.read1(MAX_TOKEN_BYTES):
-                    token += chunk
-                    if len(token) > MAX_TOKEN_BYTES or time.monotonic() > deadline:
-                        raise ValueError("its answer is too long or too slow")
-        except HTTPException as error:
-            raise ValueError(f"the HTTP exchange failed ({type(error).__name__})") from None
-        return token
 
 
 def _granted(token: bytes) -> TimeStampResponse:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -55,5 +56,5 @@ def readings(path: Path) -> Iterator[tuple[str, object]]:
         if plain.endswith("\n"):
             yield "as text, without its last line end", plain[:-1]
     with suppress(ValueError):
-        yield "as JSON", parse(data)
+        yield "as JSON", parse(data.decode(json.detect_encoding(data)))
     yield "as bytes", data

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,6 +15,7 @@ import re2
 
 from sealtrail.errors import BadInput, Tampered
 from sealtrail.files import write_new
+from sealtrail.jsondata import parse_strictly
 
 MAX_BYTES = 512 * 1024 * 1024
 MAX_DEPTH = 200
@@ -107,13 +107,11 @@ def not_evidence(path: Path) -> BadInput:
     return BadInput(f"{path} is not a bundle, manifest or handoff. Check the path.")
 
 
-def parse(data: str | bytes) -> Any:
+def parse(text: str) -> Any:
     """JSON that every reader takes to mean the same. Raises `ValueError` for any other."""
     too_deep = ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     try:
-        value = json.loads(
-            data, object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite
-        )
+        value = parse_strictly(text)
     except RecursionError:
         raise too_deep from None
     level: Iterable[Any] = [value]
@@ -123,17 +121,3 @@ def parse(data: str | bytes) -> Any:
             return value
         level = chain.from_iterable(x.values() if type(x) is dict else x for x in level)
     raise too_deep
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        repeated = next(key for key, value in pairs if fields.pop(key, pairs) is pairs)
-        raise ValueError(f"the key {repeated!r:.60} is there twice")
-    return fields
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text:.30} is not a finite number")
-    return number

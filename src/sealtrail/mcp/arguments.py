@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+from sealtrail.jsondata import mapping
 from sealtrail.mcp import wire
-from sealtrail.mcp.wire import Refused, mapping
+from sealtrail.mcp.wire import Refused
 
 MAX_DEPTH = 64
 Schema = dict[str, Any]

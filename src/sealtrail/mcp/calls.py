@@ -10,8 +10,9 @@ from typing import Any
 from sealtrail.errors import SealtrailError
 from sealtrail.gate import Call, Permit
 from sealtrail.gate.identity import fingerprint
+from sealtrail.jsondata import mapping
 from sealtrail.mcp import stateless, wire
-from sealtrail.mcp.wire import Id, Message, Refused, mapping
+from sealtrail.mcp.wire import Id, Message, Refused
 from sealtrail.text import visible
 from sealtrail.trail import new_id
 

@@ -8,9 +8,10 @@ from time import monotonic
 
 from sealtrail.errors import SealtrailError
 from sealtrail.gate import Gate
+from sealtrail.jsondata import mapping
 from sealtrail.mcp import wire
 from sealtrail.mcp.definitions import Tool, Watch
-from sealtrail.mcp.wire import Message, mapping
+from sealtrail.mcp.wire import Message
 
 _FRESH = 1.0  # Seconds that a listing is relied on, unless a rule turns on it.
 _MAX_PAGES = 1000

@@ -10,7 +10,7 @@ from typing import Any
 
 from sealtrail.errors import BadInput
 from sealtrail.gate.approvals import current_user
-from sealtrail.mcp.wire import mapping
+from sealtrail.jsondata import mapping
 from sealtrail.trail import Run, Trail, Transaction
 
 SERVERS, TOOLS = "mcp.servers", "mcp.tools"

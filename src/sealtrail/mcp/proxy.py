@@ -9,13 +9,14 @@ from typing import Any, Protocol
 from sealtrail.errors import Denied, SealtrailError
 from sealtrail.gate import Call, Gate, Permit
 from sealtrail.gate.decision import judge
+from sealtrail.jsondata import mapping
 from sealtrail.mcp import stateless, wire
 from sealtrail.mcp.arguments import conform
 from sealtrail.mcp.calls import NoAnswer, Outcomes, Request, conclude, name_and_arguments, warn
 from sealtrail.mcp.catalog import Catalog, tools_in
 from sealtrail.mcp.definitions import Watch
 from sealtrail.mcp.pipes import Pipe
-from sealtrail.mcp.wire import Id, Message, Oversized, Refused, mapping
+from sealtrail.mcp.wire import Id, Message, Oversized, Refused
 from sealtrail.trail import Run, new_id
 
 MAX_WAITING = 1000

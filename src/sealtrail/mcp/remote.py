@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from sealtrail.capture.names import is_secret_name
-from sealtrail.errors import BadInput, MissingExtra
+from sealtrail.errors import BadInput
+from sealtrail.extras import needs_extra
+from sealtrail.jsondata import mapping
 from sealtrail.mcp import stateless
 from sealtrail.mcp.calls import Request, warn
-from sealtrail.mcp.wire import CANCELLED, MAX_BYTES, TOO_LONG, Id, mapping, read
+from sealtrail.mcp.wire import CANCELLED, MAX_BYTES, TOO_LONG, Id, read
 
-try:
+with needs_extra("mcp", "A server at a URL"):
     import httpx
-except ModuleNotFoundError:
-    raise MissingExtra("A server at a URL needs an extra: pip install 'sealtrail[mcp]'") from None
 
 if TYPE_CHECKING:
     from sealtrail.mcp.proxy import Proxy

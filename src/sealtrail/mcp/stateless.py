@@ -6,7 +6,8 @@ import json
 from base64 import b64encode
 from collections.abc import Iterator
 
-from sealtrail.mcp.wire import Message, mapping
+from sealtrail.jsondata import mapping
+from sealtrail.mcp.wire import Message
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CLIENT, SERVER = "io.modelcontextprotocol/clientInfo", "io.modelcontextprotocol/serverInfo"

@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from sealtrail.jsondata import Ambiguous, mapping, parse_strictly
+
 MAX_BYTES = 64 * 2**20
 TOO_LONG = f"The message is longer than {MAX_BYTES // 2**20} MiB"
 CALL, LIST, CANCELLED = "tools/call", "tools/list", "notifications/cancelled"
@@ -57,10 +59,18 @@ def split(line: bytes) -> list[bytes]:
     return [line] if line else []
 
 
+def parse(text: str) -> Any:
+    """Raises `Refused` for JSON with two readings, and `ValueError` for what is not JSON."""
+    try:
+        return parse_strictly(text)
+    except Ambiguous as error:
+        raise Refused(f"The message {error.fault}") from None
+
+
 def read_strictly(data: bytes) -> Message:
     """What the client sent, if it has only one reading."""
     try:
-        message = _strict.decode(data.decode())
+        message = parse(data.decode())
     except (ValueError, RecursionError):
         raise Refused(
             "The message is not JSON in UTF-8, or is nested too deep", UNREADABLE
@@ -108,10 +118,6 @@ def id_in(data: bytes) -> Id | None:
     return None
 
 
-def mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 def encode(**fields: object) -> bytes:
     return json.dumps({"jsonrpc": "2.0", **fields}, separators=(",", ":")).encode()
 
@@ -130,20 +136,3 @@ def tool_error(request: Id, text: str) -> bytes:
 
 def _fold(name: str) -> str:
     return _NOT_LETTERS.sub("", name.upper().casefold())
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        raise Refused("The message gives a key twice")
-    return fields
-
-
-def _finite(text: str) -> float:
-    if not abs(number := float(text)) < float("inf"):
-        raise Refused("The message holds a number that is not finite")
-    return number
-
-
-_strict = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite)
-parse = _strict.decode

@@ -3,12 +3,10 @@
 export("audit.db", "https://collector.example.com:4318")
 """
 
-from sealtrail.errors import MissingExtra
+from sealtrail.extras import needs_extra
 
-try:
+with needs_extra("otel", "OpenTelemetry"):
     from sealtrail.otel.collector import ExportFailed
     from sealtrail.otel.exporting import Exported, export
-except ModuleNotFoundError:
-    raise MissingExtra("OpenTelemetry needs an extra: pip install 'sealtrail[otel]'") from None
 
 __all__ = ["ExportFailed", "Exported", "export"]
