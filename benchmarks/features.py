@@ -1,48 +1,63 @@
-"""Time each feature through each interface, on small trails and large ones.
+"""Time each feature through Python, a crew, the command and the dashboard.
 
     python -m benchmarks.features [--records 1000 1000000] [--runs short long] [--postgres]
+    python -m benchmarks.features --growth 100000
 
-Each size is written twice: as short runs of 10 records, and as one long run.
+The first table varies the content. The second varies the size of the trail, which is written
+twice: as short runs of 10 records, and as one long run. `--growth` prints instead the time and
+peak memory of the jobs that go through a whole trail or run, at a size and at ten times that.
 """
 
 import argparse
 import itertools
+import json
 import logging
 import os
 import random
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from pathlib import Path
-from urllib.request import ProxyHandler, Request, build_opener
+from statistics import median
 
+from benchmarks.interfaces import RUNS, command_seconds, fill, kickoff_seconds, time_pages
 from benchmarks.ours import LIMIT, POLICY, refund
 from benchmarks.workload import duration, median_seconds, private_postgres, seconds, texts
-from sealtrail import Gate, Trail
+from sealtrail import Gate, Memory, Trail
 from sealtrail.evidence import bundle
+from sealtrail.memory import Note
 from sealtrail.policy import Policy
 from sealtrail.trail import new_id
 
+SHOW, QUERY = "show TRAIL last --limit 500", "query TRAIL --kind tool.end --limit 20"
+VERIFY, REPORT = "verify TRAIL", "report TRAIL -o FILE"
+EXPORT, PROVE_RUN = "export TRAIL --format jsonl -o FILE", "prove TRAIL --run last -o FILE"
+WHOLE_JOBS = [VERIFY, EXPORT, REPORT, PROVE_RUN, "erase TRAIL --run last"]
 COMMANDS = [
-    "inspect {trail}",
-    "runs {trail} --limit 20",
-    "show {trail} last --limit 500",
-    "tasks {trail} --limit 20",
-    "steps {trail} --limit 20",
-    "query {trail} --kind tool.end --limit 20",
-    "tail {trail}",
-    "approvals list {trail}",
-    "prove {trail} --index 500 -o {file}",
-    "verify {trail}",
-    "report {trail} -o {file}",
-    "export {trail} --format jsonl -o {file}",
+    "inspect TRAIL",
+    "runs TRAIL --limit 20",
+    SHOW,
+    "tasks TRAIL --limit 20",
+    "steps TRAIL --limit 20",
+    QUERY,
+    "tail TRAIL",
+    "approvals list TRAIL",
+    "memory TRAIL",
+    "memory TRAIL --search forecast",
+    "memory TRAIL --history m0",
+    "prove TRAIL --index 500 -o FILE",
+    VERIFY,
+    REPORT,
+    EXPORT,
 ]
-PAGES = "/ /runs /runs/last /approvals /decisions /search?q=absent /records/500 /limits /memory"
-RUNS = ["short", "long"]
-READS_ALL = ("verify", "report", "export")
+RUN_PAGE, RECORD_PAGE, SEARCH_PAGE = "/runs/last", "/records/501", "/search?q=absent"
+PAGES = [
+    *("/", "/runs", RUN_PAGE, "/approvals", "/decisions", SEARCH_PAGE, RECORD_PAGE, "/limits"),
+    *("/memory", "/memory?q=forecast", "/memory/m0", "/integrity", "/stop"),
+]
+CALLS, ROUNDS = 10, 7
 
 
 def shapes():
@@ -59,7 +74,7 @@ def shapes():
     }
 
 
-def time_shape(location, content, count):
+def time_writing(location, content, count):
     with Trail(location) as trail:
 
         def write():
@@ -68,37 +83,29 @@ def time_shape(location, content, count):
             trail.flush()
 
         trail.ready()
-        written = seconds(write)
-        verified = seconds(trail.verify)
+        yield "append in bulk", f"{count / seconds(write):,.0f}/s"
+        yield "verify", f"{count / seconds(trail.verify):,.0f}/s"
         synced = median_seconds(lambda: trail.log("document", content), 201)
-        guarded = Gate(trail, Policy(POLICY)).guard(name="fetch")(lambda: content)
-        called = median_seconds(guarded, 201)
-    return [
-        f"{count / written:,.0f}/s",
-        f"{count / verified:,.0f}/s",
-        *map(duration, (synced, called)),
-    ]
+        yield "one synced append", duration(synced)
+        gate = Gate(trail, Policy(POLICY))
+        guarded = gate.guard(name="fetch")(lambda: content)
+        yield "a guarded call", duration(median_seconds(guarded, 201))
+        cases = list(itertools.product((1, 1 + CALLS), (None, gate)))
+        rounds = [[kickoff_seconds(content, *case) for case in cases] for _ in range(ROUNDS)]
+    bare, governed, long_bare, long_governed = map(median, zip(*rounds, strict=True))
+    bare_call, governed_call = (long_bare - bare) / CALLS, (long_governed - governed) / CALLS
+    yield "a bare crew's tool call", duration(bare_call)
+    yield "added to that by sealtrail", duration(governed_call - bare_call)
 
 
-def fill(location, records, tasks_per_run):
-    """Tasks of 8 records each, a few of them with a flagged call."""
-    with Trail(location) as trail:
-        text = texts(records)
-        for n in range(max(records // (8 * tasks_per_run + 2), 1)):
-            with trail.run("refunds", metadata={"batch": n}):
-                for m in range(tasks_per_run):
-                    task = {"task": new_id(), "actor": f"agent {(n + m) % 5}", "wait": False}
-                    call = {**task, "call": new_id(), "name": f"tool {(n + m) % 7}"}
-                    took, tokens = {"duration_us": 900}, {"input_tokens": 90, "output_tokens": 9}
-                    outcome = "allow" if (n + m) % 50 else "flag"
-                    trail.log("task.start", {"description": next(text)}, name="settle", **task)
-                    trail.log("model.call", name="model", meta=tokens | took, **task)
-                    trail.log("decision", outcome=outcome, meta={"action": "tool"}, **call)
-                    trail.log("tool.start", {"order": n}, **call)
-                    trail.log("tool.end", next(text), meta=took, **call)
-                    trail.log("step", {"thought": next(text)}, **task)
-                    trail.log("model.call", name="model", meta=tokens | took, **task)
-                    trail.log("task.end", next(text), name="settle", meta=took, **task)
+def time_content(new_location, content, count):
+    """Commands and pages read one run of 1,000 records, half of which hold the content."""
+    fill(location := new_location(), 1000, "long", content)
+    return itertools.chain(
+        time_writing(new_location(), content, count),
+        as_durations(time_commands(location, [SHOW, QUERY, EXPORT, PROVE_RUN, REPORT])),
+        as_durations(time_pages(location, [RUN_PAGE, RECORD_PAGE, SEARCH_PAGE])),
+    )
 
 
 def time_python(location):
@@ -110,6 +117,7 @@ def time_python(location):
     with Trail(location) as trail:
         gate, n = Gate(trail, Policy(POLICY + LIMIT)), itertools.count()
         guarded = gate.guard(actor="billing")(refund)
+        memory = Memory(trail)
         recent, middle = timedelta(days=1), trail.get(trail.size // 2).time
         for name, work in {
             "`log`": lambda: trail.log("document", "text"),
@@ -126,80 +134,101 @@ def time_python(location):
             "`summary`": trail.summary,
             "`bundle` of a record": lambda: bundle(trail, 500),
             "`annotate`": lambda: trail.annotate(500, "checked"),
+            "`Memory.search`": lambda: memory.search("quarter forecast"),
+            "`Memory.save`": lambda: memory.save("Prefers short answers"),
             "`erase` a record": lambda: trail.erase(600 + next(n)),
         }.items():
             yield name, median_seconds(work, 5 if "erase" in name else 51)
+        kickoffs = [kickoff_seconds("text", CALLS, gate) for _ in range(ROUNDS)]
+        yield f"a crew's kickoff, with {CALLS} tool calls", median(kickoffs)
 
 
-def time_commands(location, folder):
-    for command in COMMANDS:
-
-        def run(command=command):
-            file = folder / new_id()
-            words = [word.format(trail=location, file=file) for word in command.split()]
-            subprocess.run(
-                [sys.executable, "-m", "sealtrail", *words], capture_output=True, check=True
-            )
-            file.unlink(missing_ok=True)
-
-        name = command.partition(" {")[0]
-        yield f"`sealtrail {name}`", median_seconds(run, 1 if name in READS_ALL else 3)
+def time_commands(location, lines):
+    for line in lines:
+        repeats = 1 if line in WHOLE_JOBS else 3
+        yield title(line), median(command_seconds(line, location) for _ in range(repeats))
 
 
-def time_pages(location):
-    command = [sys.executable, "-m", "sealtrail", "serve", location, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-        try:
-            address, token = server.stdout.readline().decode().strip().split("/?token=")
-
-            # As a page's own updates ask: a person's first load also verifies a small trail.
-            headers = {"Authorization": f"Bearer {token}", "X-Live": "1"}
-
-            def get(page):
-                request = Request(address + page, headers=headers)
-                with build_opener(ProxyHandler({})).open(request) as response:
-                    return response.read()
-
-            while b"intact" not in get("/status"):  # The first verification, in the background.
-                time.sleep(0.5)
-            for page in PAGES.split():
-                yield f"page `{page}`", median_seconds(lambda page=page: get(page), 7)
-        finally:
-            server.terminate()
+def time_size(location, records, runs):
+    """The trail also gets a memory for every 100 records."""
+    fill(location, records, runs)
+    with Memory(location) as memory:
+        memory.save_many(Note(t, id=f"m{n}") for n, t in enumerate(texts(records // 100, 200)))
+    timings = time_commands(location, COMMANDS), time_pages(location, PAGES), time_python(location)
+    return as_durations(itertools.chain(*timings))
 
 
-def table(heading, rows):
-    for row in (heading, ["---", *["--:"] * (len(heading) - 1)], *rows):
+def measure_whole_jobs(location, records, runs):
+    def job(name, **arguments):
+        arguments = json.dumps({"location": location, **arguments})
+        command = [sys.executable, "-m", "benchmarks.interfaces", name, arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:  # Such as for a run too large for a bundle.
+            print(done.stderr, file=sys.stderr)
+            return "failed"
+        figures = json.loads(done.stdout.splitlines()[-1])
+        return f"{duration(figures['seconds'])}, {figures['peak_mb']:,.0f} MB"
+
+    yield "write", job("write", records=records, runs=runs)
+    for line in WHOLE_JOBS:
+        yield title(line), job("command", line=line)
+
+
+def title(line):
+    return f"`sealtrail {line.replace(' TRAIL', '').replace(' -o FILE', '')}`"
+
+
+def as_durations(timings):
+    return ((name, duration(took)) for name, took in timings)
+
+
+def table(columns):
+    """Each column has a heading, and pairs of a row's name and its cell."""
+    cells = [dict(column) for column in columns.values()]
+    rows = [[name, *(column[name] for column in cells)] for name in cells[0]]
+    for row in (["", *columns], ["---", *["--:"] * len(cells)], *rows):
         print(f"| {' | '.join(row)} |")
     print(flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--records", type=int, nargs="*", default=[1000, 1_000_000])
+    parser.add_argument("--runs", nargs="+", default=RUNS, choices=RUNS)
+    parser.add_argument("--contents", nargs="*", default=list(shapes()), choices=list(shapes()))
+    parser.add_argument("--growth", type=int, metavar="RECORDS")
     parser.add_argument("--postgres", action="store_true", help="on a private server")
-    parser.add_argument("--runs", nargs="*", default=RUNS, choices=RUNS)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        os.environ["SEALTRAIL_HOME"] = str(folder / "home")
+        os.environ.update(
+            SEALTRAIL_HOME=str(folder / "home"),
+            CREWAI_STORAGE_DIR=str(folder / "crewai"),
+            CREWAI_DISABLE_TELEMETRY="true",
+            CREWAI_DISABLE_VERSION_CHECK="true",
+            CREWAI_TRACING_ENABLED="false",
+        )
         server = options.postgres and stack.enter_context(closing(private_postgres()))
 
-        def location():
+        def new_location():
             return server.url(f"t{new_id()}") if server else str(folder / f"{new_id()}.db")
 
-        table(
-            ["content", "append in bulk", "verify", "one synced append", "a guarded call"],
-            [[name, *time_shape(location(), *shape)] for name, shape in shapes().items()],
-        )
-        columns = {}
-        for shape, size in itertools.product(options.runs, options.records):
-            fill(trail := location(), size, 1 if shape == "short" else size // 8)
-            timings = time_commands(trail, folder), time_pages(trail), time_python(trail)
-            columns[f"{size:,}, {shape} runs"] = dict(itertools.chain(*timings))
-        names = next(iter(columns.values()), [])
-        table(["", *columns], [[n, *(duration(c[n]) for c in columns.values())] for n in names])
+        def by_size(measure, sizes):
+            return {
+                f"{size:,}, {runs} runs": list(measure(new_location(), size, runs))
+                for runs, size in itertools.product(options.runs, sizes)
+            }
+
+        if options.growth:
+            table(by_size(measure_whole_jobs, [options.growth, 10 * options.growth]))
+            return
+        if options.contents:
+            table({name: time_content(new_location, *shapes()[name]) for name in options.contents})
+        if options.records:
+            table(by_size(time_size, options.records))
 
 
 if __name__ == "__main__":
