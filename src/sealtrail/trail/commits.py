@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from itertools import repeat
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -23,10 +24,12 @@ QUEUE_SECONDS = 0.05
 class Job:
     """A transaction whose caller waits for it."""
 
-    __slots__ = ("_bell", "done", "drafts", "error", "result", "work")
+    __slots__ = ("_bell", "context", "done", "drafts", "error", "result", "work")
 
     def __init__(self, work: Callable[[Transaction], Any]) -> None:
         self.work = work
+        self.context = copy_context()
+        """The caller's, with its run and the secrets to conceal: another thread may do the work."""
         self.done = False
         self.result: Any = None
         self.error: Exception | None = None
