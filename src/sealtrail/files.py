@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +13,47 @@ from typing import BinaryIO
 if sys.platform != "win32":
     import fcntl
 
+_TICK_NS = 50_000_000  # A file system's clock may give two changes this close the same time.
+
 
 def lock(descriptor: int) -> None:
-    """Wait for sole use of an open file, until it is closed."""
+    """Wait for sole use of an open file, until it is unlocked or closed."""
     if sys.platform != "win32":
         fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def unlock(descriptor: int) -> None:
+    if sys.platform != "win32":
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def status(path: str) -> tuple[int, int]:
+    """A file's inode and when it last changed, or zeros if it is not there."""
+    try:
+        found = os.stat(path)
+    except FileNotFoundError:
+        return 0, 0
+    return found.st_ino, found.st_ctime_ns
+
+
+class FolderWatch:
+    """Tells whether files that are open may have lost their names, without looking at them.
+
+    Once Linux is asked for a file's status, it gives the next write an exact time. Asking before
+    each commit would add a fifth to the commit's cost.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._last: tuple[int, int] | None = None
+
+    def changed(self) -> bool:
+        """Whether a name in the folder may have come or gone since the last call."""
+        now, found = time.time_ns(), status(self._folder)
+        if found == self._last:
+            return False
+        self._last = found if now - found[1] > _TICK_NS else None
+        return True
 
 
 @contextmanager

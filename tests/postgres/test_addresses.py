@@ -151,6 +151,8 @@ def test_a_wrong_password_or_database_is_final(postgres):
 
 def test_without_the_driver_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
+    for name in [name for name in sys.modules if name.startswith("sealtrail.store.postgres")]:
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(MissingExtra, match=r"sealtrail\[postgres\]"):
         Trail("postgresql://db.example.com/app")
 

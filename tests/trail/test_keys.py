@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from dataclasses import replace
 
 import pytest
@@ -125,6 +126,19 @@ def test_another_trail_in_its_place_is_caught(path, tmp_path):
     assert "another trail" in verify(path).problems[0]
     with pytest.raises(Tampered):
         write(path)
+
+
+def test_last_seen_checkpoints_come_back_when_deleted_under_a_writer(path, tmp_path, home):
+    write(path)
+    shutil.copy(path, tmp_path / "older.db")
+    with Trail(path) as trail:
+        trail.log("n")
+        time.sleep(0.1)
+        trail.log("n")
+        shutil.rmtree(home / "seen")
+        trail.log("n")
+    shutil.copy(tmp_path / "older.db", path)
+    assert "older copy" in verify(path).problems[0]
 
 
 def test_a_moved_trail_goes_on(path, tmp_path):

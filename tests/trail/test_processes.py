@@ -235,6 +235,20 @@ def test_a_trail_deleted_while_open_takes_no_more_records(path):
             assert successor.verify()
 
 
+@pytest.mark.parametrize("pause", [0, 0.1], ids=["just made", "long quiet"])
+@pytest.mark.parametrize("replaced", [False, True])
+def test_no_record_is_acknowledged_into_a_deleted_log(path, pause, replaced):
+    with Trail(path) as trail:
+        trail.log("n")
+        time.sleep(pause)
+        trail.log("n")
+        os.unlink(f"{path}-wal")
+        if replaced:
+            path.with_name(f"{path.name}-wal").touch()
+        with pytest.raises(StorageError, match="deleted"):
+            trail.log("n")
+
+
 @pytest.mark.parametrize("make", ["text", "database", "folder"])
 def test_something_else_is_not_taken_for_a_trail(path, make):
     if make == "text":

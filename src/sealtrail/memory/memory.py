@@ -281,7 +281,8 @@ class Memory:
         self.trail.checkpoint()  # Raises where there is no trail.
         self.trail.ready()
         # In a commit of its own: rows that a shared one has yet to add would be added twice.
-        self.trail._writer.settle(partial(sealed.rebuild, self.trail.store))
+        with self.trail.paused():
+            sealed.rebuild(self.trail.store)
         self.trail.scrub()
         self._vectors.clear()
         self._known_names.clear()

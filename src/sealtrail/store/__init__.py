@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-from importlib.util import find_spec
 
-from sealtrail.errors import BadInput, MissingExtra
-from sealtrail.store.base import ConnectionLost, Store
+from sealtrail.errors import BadInput
+from sealtrail.extras import needs_extra
+from sealtrail.store.base import ConnectionLost, Readable, Store
 from sealtrail.store.session import COLUMNS, Filter, Row, Session
 from sealtrail.store.sqlite import SqliteStore
 
-__all__ = ["COLUMNS", "ConnectionLost", "Filter", "Row", "Session", "Store", "open_store"]
+__all__ = [
+    "COLUMNS",
+    "ConnectionLost",
+    "Filter",
+    "Readable",
+    "Row",
+    "Session",
+    "Store",
+    "open_store",
+]
 
 _POSTGRES_URL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 # Taken for a file's name, these would put a password on the disk and into messages.
@@ -25,10 +34,8 @@ def open_store(location: str | os.PathLike[str]) -> Store:
     """The store at a location. Nothing is opened or created until it is used."""
     text = os.fspath(location)
     if _POSTGRES_URL.match(url := text.strip().strip("\"'")):
-        if not find_spec("psycopg"):
-            raise MissingExtra("PostgreSQL needs an extra: pip install 'sealtrail[postgres]'")
-        from sealtrail.store.postgres import PostgresStore
-
+        with needs_extra("postgres", "PostgreSQL"):
+            from sealtrail.store.postgres import PostgresStore
         return PostgresStore(url)
     if scheme := re.match(r"\s*([\w+]+)://", text):
         raise BadInput(

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
-from sealtrail.errors import StorageError
+from sealtrail.errors import StorageError, Tampered
 from sealtrail.store.session import Session
 
 
@@ -14,7 +15,19 @@ class ConnectionLost(StorageError):
     """The database went away, perhaps in mid-commit. Trying again may succeed."""
 
 
-class Store(ABC):
+class Readable(ABC):
+    """What it takes to verify a trail."""
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Session]:
+        """One unchanging view. Creates nothing; raises `NoTrail` where there is none."""
+
+    @abstractmethod
+    def audit(self) -> list[str]:
+        """How the schema and the indexes differ from what they should be."""
+
+
+class Store(Readable):
     """Safe to share between threads; raises only sealtrail's own errors."""
 
     location: str
@@ -29,19 +42,11 @@ class Store(ABC):
     """Seconds to wait for a database that is locked or away."""
 
     @abstractmethod
-    def reading(self) -> AbstractContextManager[Session]:
-        """One unchanging view. Creates nothing; raises `NoTrail` where there is none."""
-
-    @abstractmethod
     def writing(self) -> AbstractContextManager[Session]:
         """A transaction that excludes all other writers and is synced when it ends.
 
         It creates the tables where there are none. One thread at a time calls this.
         """
-
-    @abstractmethod
-    def audit(self) -> list[str]:
-        """How the schema and the indexes differ from what they should be."""
 
     @abstractmethod
     def settle(self) -> None:
@@ -58,3 +63,20 @@ class Store(ABC):
     def wait(self, timeout: float) -> None:
         """Return when the trail may have grown, and within `timeout` seconds."""
         time.sleep(min(timeout, 0.05))
+
+    def _altered(self, faults: list[str]) -> Tampered:
+        return Tampered(f"{self.location} was altered: {faults[0]}. Run `sealtrail verify` on it.")
+
+
+def schema_changes(
+    expected: Mapping[tuple[str, str], object], found: Mapping[tuple[str, str], object]
+) -> list[str]:
+    """How definitions, by kind and name, differ. Indexes come last, as they follow their tables."""
+    changes = dict.fromkeys(found.keys() - expected.keys(), "added")
+    for key, definition in expected.items():
+        if key not in found:
+            changes[key] = "dropped"
+        elif found[key] != definition:
+            changes[key] = "changed"
+    ordered = sorted(changes, key=lambda key: (key[0] == "index", str(key)))
+    return [f"the {kind} {name!r} was {changes[kind, name]}" for kind, name in ordered]

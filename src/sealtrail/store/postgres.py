@@ -240,9 +240,6 @@ class PostgresStore(Store):
             )
         return bool(vacancy)
 
-    def _altered(self, faults: list[str]) -> Tampered:
-        return Tampered(f"{self.location} was altered: {faults[0]}. Run `sealtrail verify` on it.")
-
     def _evict(self) -> None:
         """End the session of a writer that holds the lock and has stopped, if this role may."""
         with suppress(SealtrailError), closing(self._connect()) as link:

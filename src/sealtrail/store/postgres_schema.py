@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from sealtrail.errors import NoTrail, StorageError
+from sealtrail.store.base import schema_changes
 from sealtrail.store.postgres_link import Link, Statement
 from sealtrail.store.session import COLUMNS, INDEXES
 
@@ -156,15 +157,10 @@ def faults(link: Link) -> list[str]:
         **{("index", f"{t}_pkey"): f"UNIQUE {t} USING btree ({key})" for t, key in _KEYS.items()},
         **{("index", name): definition for name, definition in _INDEXES.items()},
     }
-    found = {(kind, name): definition for kind, name, definition in _ask_catalog(link, _CATALOG)}
-    changes = dict.fromkeys(found.keys() - expected.keys(), "added")
-    for key, definition in expected.items():
-        if key not in found:
-            changes[key] = "dropped"
-        elif _plain(found[key]) != _plain(definition):
-            changes[key] = "changed"
-    causes_first = sorted(changes, key=lambda key: (key[0] == "index", key))
-    return [f"the {kind} {name!r} was {changes[kind, name]}" for kind, name in causes_first]
+    return schema_changes(
+        {key: _plain(definition) for key, definition in expected.items()},
+        {(kind, name): _plain(text) for kind, name, text in _ask_catalog(link, _CATALOG)},
+    )
 
 
 def index_faults(link: Link) -> list[str]:

@@ -9,7 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
-from sealtrail.files import locked_folder
+from sealtrail.files import FolderWatch, locked_folder, status
 
 if sys.platform == "linux":
     import fcntl
@@ -25,8 +25,10 @@ if sys.platform != "win32":
 class Connection(sqlite3.Connection):
     """A connection that knows which files it has open, and keeps its claim on them."""
 
-    path: Path
-    _inodes: tuple[int, int]
+    path: str
+    _folder: FolderWatch
+    _inode: int
+    _log_inode: int
     _changed: int
     frozen = False
     """It takes no locks and sees no later commit, so it serves once."""
@@ -39,20 +41,26 @@ class Connection(sqlite3.Connection):
         `shutil.copy` does. Linux has locks that outlast that.
         """
         self.execute("PRAGMA schema_version").fetchall()
+        self._folder = FolderWatch(os.path.dirname(self.path))
+        self._inode, self._changed = status(self.path)
+        self._log_inode = _log_inode(self.path)
         # Without a log, as while a trail is being made, the claim would only block its writer.
-        if sys.platform == "linux" and not self.frozen and _inode(f"{self.path}-wal"):
+        if sys.platform == "linux" and not self.frozen and self._log_inode:
             self._claim = os.open(self.path, os.O_RDONLY)
             request = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, *_SHARED_LOCK_BYTES, 0)
             fcntl.fcntl(self._claim, fcntl.F_OFD_SETLKW, request)
-        self._inodes, self._changed = _look(self.path)
 
     def refresh(self) -> bool:
-        """Forget what an edit of the file has outdated. False if its path leads elsewhere now."""
-        inodes, changed = _look(self.path)
+        """Forget what an edit of the file has outdated. Close it if this returns false:
+        its path leads elsewhere now.
+        """
+        inode, changed = status(self.path)
         if changed != self._changed:
             self._changed = changed
             self.execute("PRAGMA shrink_memory")
-        return inodes == self._inodes
+        if self._folder.changed() and _log_inode(self.path) != self._log_inode:
+            return False
+        return inode == self._inode
 
     def close(self) -> None:
         with _opening:
@@ -66,20 +74,8 @@ class Connection(sqlite3.Connection):
             self.close()
 
 
-def _look(path: Path) -> tuple[tuple[int, int], int]:
-    """The inodes of the file and its log, and when the file last changed."""
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
-        return (0, 0), 0
-    return (status.st_ino, _inode(f"{path}-wal")), status.st_ctime_ns
-
-
-def _inode(path: str) -> int:
-    try:
-        return os.stat(path).st_ino
-    except FileNotFoundError:
-        return 0
+def _log_inode(path: str | Path) -> int:
+    return status(f"{path}-wal")[0]
 
 
 def _is_ours(connection: Connection) -> bool:
@@ -100,7 +96,7 @@ def _connect(
             uri=True,
         )
         try:
-            connection.path, connection.frozen = path, options == "immutable=1"
+            connection.path, connection.frozen = str(path), options == "immutable=1"
             connection.executescript(f"PRAGMA trusted_schema = OFF; {setup}")
             if writes and _is_ours(connection):  # A copy by VACUUM INTO has lost this setting.
                 connection.execute("PRAGMA journal_mode = WAL")
@@ -113,7 +109,7 @@ def _connect(
 
 def connect_reader(path: Path, timeout: float) -> Connection:
     """Open a file so that it is not changed and nothing is left beside it."""
-    if _inode(f"{path}-wal"):
+    if _log_inode(path):
         options = "mode=ro"  # Never folds a crashed writer's log into the file.
     elif os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
         options = "mode=rw"  # Only such a connection removes the empty log that it has to make.

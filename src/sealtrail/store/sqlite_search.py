@@ -15,7 +15,7 @@ from sealtrail.errors import StorageError, Tampered
 from sealtrail.store.search import EVERYTHING, Clauses, IndexRow, SearchIndex, listed
 
 if TYPE_CHECKING:
-    from sealtrail.store.sqlite import SqliteSession
+    from sealtrail.store.sqlite_session import SqliteSession
 
 SEARCH_SCHEMA = [
     "CREATE TABLE memories"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sealtrail.errors import BadInput, NoTrail, StorageError, Tampered
 from sealtrail.files import locked_folder
-from sealtrail.store import COLUMNS, Row, Session, Store, open_store
+from sealtrail.store import COLUMNS, Readable, Row, Session, Store, open_store
 from sealtrail.store.sqlite import SqliteStore
 from sealtrail.text import count
 from sealtrail.trail.keys import Keyring
@@ -165,25 +165,14 @@ def _batches(table: str, rows: Iterable[Row], types: tuple[type, ...]) -> Iterat
         yield batch
 
 
-class _Uncommitted(Store):
+@dataclass
+class _Uncommitted(Readable):
     """Lets a copy be verified before anyone else can see it."""
 
-    location = identity = "the copy"
+    session: Session
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    @contextmanager
-    def reading(self) -> Iterator[Session]:
-        yield self._session
-
-    writing = reading
+    def reading(self) -> nullcontext[Session]:
+        return nullcontext(self.session)
 
     def audit(self) -> list[str]:
         return []  # Its tables and indexes were made in this very transaction.
-
-    def settle(self) -> None: ...
-
-    def scrub(self) -> None: ...
-
-    def close(self) -> None: ...

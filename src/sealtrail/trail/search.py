@@ -20,8 +20,8 @@ from sealtrail.errors import Tampered
 from sealtrail.store import Row, Session, Store
 from sealtrail.store.postgres_search import PostgresIndex
 from sealtrail.store.search import IndexRow, SearchIndex
-from sealtrail.store.sqlite import SqliteSession
 from sealtrail.store.sqlite_search import SqliteIndex
+from sealtrail.store.sqlite_session import SqliteSession
 from sealtrail.trail.record import BODY, LEAF, Draft, Record, pack_entry
 from sealtrail.trail.snapshot import Snapshot
 from sealtrail.trail.state import PendingState, State

@@ -8,7 +8,7 @@ from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 
-from sealtrail.files import lock
+from sealtrail.files import FolderWatch, lock, unlock
 from sealtrail.proof.checkpoint import Checkpoint
 from sealtrail.proof.note import Verifier
 
@@ -19,8 +19,11 @@ class Seen:
     """One file for each location, and one for each origin, which follows a trail that moves."""
 
     def __init__(self, home: Path, location: str) -> None:
+        self._held: dict[str, int] = {}
+        """Descriptors by path, kept open as every commit writes to them."""
         self._folder = str(home / "seen")
         self._here = _file(self._folder, f"location {location}")
+        self._watch = FolderWatch(self._folder)
 
     def here(self) -> Checkpoint | None:
         return _read(self._here)
@@ -32,15 +35,25 @@ class Seen:
         """Never moves back. A home that cannot be written only loses this protection."""
         data = f"{checkpoint.signer}\n{checkpoint.note}".encode().ljust(_FILE_BYTES)
         with suppress(OSError):
+            if self._watch.changed():
+                self.close()
             for path in (self._here, _file(self._folder, f"origin {checkpoint.origin}")):
-                descriptor = self._open(path)
+                if (descriptor := self._held.get(path)) is None:
+                    descriptor = self._held[path] = self._open(path)
                 try:
                     lock(descriptor)
+                    os.lseek(descriptor, 0, os.SEEK_SET)
                     if not _is_ahead(os.read(descriptor, _FILE_BYTES), checkpoint):
                         os.lseek(descriptor, 0, os.SEEK_SET)
                         os.write(descriptor, data)
                 finally:
-                    os.close(descriptor)
+                    unlock(descriptor)
+
+    def close(self) -> None:
+        while self._held:
+            os.close(self._held.popitem()[1])
+
+    __del__ = close
 
     def _open(self, path: str) -> int:
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)

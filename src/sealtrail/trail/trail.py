@@ -6,6 +6,7 @@ import hmac
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from types import EllipsisType, TracebackType
 from typing import Any, TypeVar
 
@@ -254,10 +255,12 @@ class Trail(TrailReader):
     def scrub(self) -> None:
         """Remove what the database still holds of erased content."""
         self.ready()
-        if self.store.scrubs_alone:
-            self._writer.settle(self.store.scrub)
-        else:
+        with self.paused() if self.store.scrubs_alone else nullcontext():
             self.store.scrub()
+
+    def paused(self) -> AbstractContextManager[None]:
+        """Seal the queue and hold this object's commits back, for work on `store` itself."""
+        return self._writer.paused()
 
     def rotate_key(self, key: str | None = None) -> Record:
         """Hand this trail, and no other, to a new signing key, made here unless given."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from sealtrail.errors import BadInput, NoTrail, Tampered
 from sealtrail.proof.checkpoint import Checkpoint, vouched_for
 from sealtrail.proof.note import NoteError, UnknownSigner, Verifier
-from sealtrail.store import Filter, Store
+from sealtrail.store import Filter, Readable
 from sealtrail.text import count
 from sealtrail.trail.keys import read_text
 from sealtrail.trail.record import Record
@@ -25,7 +25,7 @@ SavedCheckpoint = Checkpoint | str | os.PathLike[str]
 
 
 def verify(
-    store: Store,
+    store: Readable,
     trusted: Collection[Verifier],
     seen: Seen | None,
     since: SavedCheckpoint | None = None,

@@ -6,8 +6,8 @@ import atexit
 import os
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from sealtrail.errors import StorageError, Tampered
@@ -53,8 +53,8 @@ class Writer:
                 retried = True
                 time.sleep(0.05)
             except BaseException as error:
-                if not isinstance(error, Exception):  # Ctrl-C can skip a rollback.
-                    self.store.close()
+                if not isinstance(error, Exception):  # Ctrl-C can skip a rollback or an unlock.
+                    self.release()
                 raise
 
     def _attempt(self, items: list[Item]) -> None:
@@ -107,16 +107,28 @@ class Writer:
                 items[:] = [item for item in items if item not in sealed]
             self._doubt = None
 
-    def settle(self, then: Callable[[], None] = lambda: None) -> None:
-        """Seal the queue, and leave the trail in the form in which people copy it."""
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Seal the queue, and keep this process's commits out until the block ends."""
         self.queue.flush()
         with self.queue.alone:
+            yield
+
+    def settle(self) -> None:
+        """Seal the queue, and leave the trail in the form in which people copy it."""
+        with self.paused():
             self.store.settle()
-            then()
+
+    def release(self) -> None:
+        """Let go of every file and connection. The next commit opens them again."""
+        self.store.close()
+        self.seen.close()
 
     def close(self) -> None:
         self.queue.stop_timer()
-        self.settle(self.store.close)
+        with self.paused():
+            self.store.settle()
+            self.release()
 
 
 def cite(batch: Batch, kind: str, earlier: list[Checkpoint]) -> None:
@@ -132,7 +144,7 @@ def cite(batch: Batch, kind: str, earlier: list[Checkpoint]) -> None:
 def _run(job: Job, batch: Batch) -> None:
     transaction = Transaction(batch)
     try:
-        job.result, job.error = job.work(transaction), None
+        job.result, job.error = job.context.run(job.work, transaction), None
         transaction.check()
     except StorageError:
         raise
@@ -161,10 +173,10 @@ def _close_all() -> None:
 
 
 def _before_fork() -> None:
-    """A connection must not cross a fork: both sides would believe that they hold its locks."""
+    """No open file may cross a fork: both sides would believe that they hold its locks."""
     for writer in list(_writers):
         _forking.enter_context(writer.queue.alone)
-        writer.store.close()
+        writer.release()
 
 
 def _in_child() -> None:
