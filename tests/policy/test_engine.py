@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from sealtrail.errors import PolicyError
+from sealtrail.errors import BadInput, PolicyError
 from sealtrail.policy import Policy, quote
 
 ALL = "permit (principal, action, resource);\n"
@@ -126,6 +126,34 @@ def test_numbers_agree_with_exact_fractions(depth):
     assert judged == 3000 if depth == 0 else judged > 1500
 
 
+def test_like_agrees_with_cedar():
+    """Cedar itself matches whatever is not read straight from the context."""
+    rng, matched = random.Random(0), 0
+    for _ in range(150):
+        pattern = "".join(rng.choices(["a", "ab", "é", "*", "*", r"\*", r"\n"], k=rng.randrange(6)))
+        ours = forbidding(f'$a like "{pattern}"')
+        cedars = forbidding(f'(if true then $a else $a) like "{pattern}"')
+        for _ in range(30):
+            text = "".join(rng.choices("aaabbé*\n", k=rng.randrange(6)))
+            assert truth(ours, a=text) is truth(cedars, a=text), (pattern, text)
+            matched += truth(ours, a=text)
+    assert matched > 300
+
+
+def test_a_remembered_answer_fits_each_call():
+    policy = forbidding('$a > 100 && $b like "x*" && $b like "*y"')
+    calls = [(101, "xy", True), (102.5, "x-y", True), (100, "xy", False), (101, "x", False)]
+    for a, b, expected in calls * 2:
+        assert truth(policy, a=a, b=b) is expected
+    for a, cause in ("1", "is text"), (None, "is missing"), (float("nan"), "finite"):
+        assert cause in policy.evaluate("tool", "agent", "tool", {"args": {"a": a}}).reason
+
+
+def test_a_path_is_not_taken_for_a_policys_text():
+    with pytest.raises(BadInput, match=r"Policy\.load"):
+        Policy(PurePosixPath("policy.cedar"))
+
+
 def test_the_strictest_outcome_wins_and_only_a_plain_permit_grants():
     rules = [ALL, "@flag " + ALL, "@approve " + ALL, "@halt forbid (principal, action, resource);"]
     for count, outcome in enumerate(["deny", "allow", "flag", "approve", "deny"]):
@@ -169,6 +197,7 @@ def when(condition):
         ('permit (principal, action == Action::"task", resource is Tool);', 3, "never apply"),
         (when("context.amount > 1"), 4, "context.args.amount"),
         (when("context.usage.token > 1"), 4, "context.usage.tokens?"),
+        (when('context.time.hour like "1*"'), 4, "needs text"),
         (when('principal == "Support"'), 4, "needs an Agent"),
         (when('context.args.to in ["a"]'), 4, "contains"),
         (when('context.time.now > datetime("soon")'), 4, "not a valid datetime"),

@@ -19,6 +19,7 @@ from sealtrail.policy.values import (
     TEXT,
     Kinds,
     Number,
+    Pattern,
     Position,
     Read,
     Site,
@@ -86,7 +87,7 @@ class Compiler:
         return self._site([(node, ())], {(): frozenset([kind])})[0][0]
 
     def _site(
-        self, operands: list[tuple[Node, Position]], kinds: Kinds
+        self, operands: list[tuple[Node, Position]], kinds: Kinds, pattern: Pattern | None = None
     ) -> tuple[list[Json], Kinds]:
         draft = _Draft(any(_calculates(node) for node, _ in operands))
         power = max(_power(node) for node, _ in operands) if draft.scaled else 0
@@ -96,13 +97,12 @@ class Compiler:
             rewritten.append(expression)
             kinds = _agree(kinds, found, node)
         if reads := tuple(dict.fromkeys(read for read, _ in draft.reads)):
-            key = (reads, frozenset(kinds.items()), draft.scaled)
+            key = (reads, frozenset(kinds.items()), draft.scaled, pattern)
             index = self._known.setdefault(key, len(self.sites))
             slots = {read: f"v{index}_{n}" for n, read in enumerate(reads)}
             if index == len(self.sites):
-                self.sites.append(
-                    Site(tuple((s, r) for r, s in slots.items()), kinds, draft.scaled)
-                )
+                named = tuple((slot, read) for read, slot in slots.items())
+                self.sites.append(Site(named, kinds, draft.scaled, pattern))
             for read, access in draft.reads:
                 access["attr"] = slots[read]
                 subject = "a number in it" if read.how == "constant" else show(read.what)
@@ -175,6 +175,9 @@ class Compiler:
             allowed, position = _COMPARISONS[op]
             kinds: Kinds = {(): frozenset(allowed)} if allowed else {}
             return _applied(op, self._site([(args[0], ()), (args[1], position)], kinds)[0]), BOOL
+        if op == "like" and args[0].op == "read":
+            (matches,), _ = self._site([(args[0], ())], {(): frozenset([TEXT])}, _pattern(data))
+            return matches, BOOL
         if op == "like":
             return {op: {"left": self._typed(args[0], TEXT), "pattern": data}}, BOOL
         if op == "is":
@@ -217,6 +220,16 @@ def _agree(kinds: Kinds, found: Kinds, node: Node) -> Kinds:
             near = show(node.data) if node.op == "read" else f'"{node.data}"'
             raise Clash(f"the rule has {given} where it needs {wanted}", near)
     return agreed
+
+
+def _pattern(elements: list[Any]) -> Pattern:
+    parts = [""]
+    for element in elements:
+        if element == "Wildcard":
+            parts.append("")
+        else:
+            parts[-1] += element["Literal"]
+    return tuple(parts)
 
 
 def _applied(op: str, args: list[Json]) -> Json:

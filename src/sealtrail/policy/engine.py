@@ -24,6 +24,7 @@ from sealtrail.policy.syntax import RESOURCE_OF, Node, Scope
 from sealtrail.policy.values import Site, Slots
 
 _NO_ENTITIES = cedarpy.Entities.from_json_str("[]")
+_LONGEST_REMEMBERED = 1024  # Bytes of a context whose answer is kept.
 _FAILURE = re.compile(r"error while evaluating policy `(\d+)`: (.*)", re.DOTALL)
 _EMPTY_SLOT = re.compile(r"record does not have the attribute `(v\d+_\d+)`")
 _EXTENSION = re.compile(r"error while evaluating `(\w+)` extension function")
@@ -44,11 +45,11 @@ class Clause:
         return frozenset(node.data for node in nodes if node.op in ("read", "has", "decimal"))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Plan:
     """What is the same for every call of one tool or task by one agent."""
 
-    always: tuple[str, ...]
+    always: tuple[str, ...]  # The rules that match with no condition, by their index as text.
     conditional: cedarpy.PolicySet | None
     sites: tuple[Site, ...]
     request: dict[str, Any]
@@ -59,6 +60,8 @@ class Policy:
     """A Cedar policy, parsed and checked once. Threads may share it."""
 
     def __init__(self, text: str, source: str = "<policy>") -> None:
+        if not isinstance(text, str):
+            raise BadInput("Policy takes a policy's text. For a file, use Policy.load(path).")
         self.text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
         self.source = source
         parsed, errors = [], Errors()
@@ -88,6 +91,7 @@ class Policy:
         self._plan = lru_cache(maxsize=4096)(self._make_plan)
         self._policy_set = lru_cache(maxsize=1024)(self._make_policy_set)
         self._outcome = lru_cache(maxsize=4096)(self._make_outcome)
+        self._remembered = lru_cache(maxsize=4096)(self._ask_cedar)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Policy:
@@ -111,11 +115,11 @@ class Policy:
             slots = Slots(self._compiler.literals)
             for site in plan.sites:
                 site.fill(context, slots)
-            request = {**plan.request, "context": msgspec.json.encode(slots.values).decode()}
-            answer = cedarpy.is_authorized(request, plan.conditional, _NO_ENTITIES).diagnostics
-            evaluation = self._outcome((*plan.always, *sorted(answer.reasons)))
-            if answer.errors:
-                evaluation = self._failed(evaluation, answer.errors, slots)
+            values = msgspec.json.encode(slots.values)
+            ask = self._remembered if len(values) <= _LONGEST_REMEMBERED else self._ask_cedar
+            evaluation, errors = ask(plan, values)
+            if errors:
+                evaluation = self._failed(evaluation, errors, slots)
         if plan.miss and evaluation.outcome != "deny":
             message = f"Near miss: {plan.miss}"
             return Evaluation("deny", evaluation.rules, plan.miss.rule, message, error=message)
@@ -144,6 +148,13 @@ class Policy:
         real = list(agents), list(tools), list(tasks)
         self.know(*real)
         return [miss for n in dict.fromkeys(_names(*real)) for miss in self.spelling.misses(*n)]
+
+    def _ask_cedar(self, plan: _Plan, values: bytes) -> tuple[Evaluation, list[str]]:
+        """The outcome of the rules that match these slots, and the errors of those that fail."""
+        assert plan.conditional is not None
+        request = {**plan.request, "context": values.decode()}
+        answer = cedarpy.is_authorized(request, plan.conditional, _NO_ENTITIES).diagnostics
+        return self._outcome((*plan.always, *sorted(answer.reasons))), answer.errors
 
     def _compile(self, key: str, condition: Node) -> None:
         self._compiled[key] = self._compiler.compile(condition)

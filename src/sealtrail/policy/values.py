@@ -7,6 +7,9 @@ is unfit is left out of its slot: the rule then fails if, and only if, Cedar com
 Numbers are sent in one of two exact forms. Where they are only compared, each is replaced by its
 rank among the policy's literals and the other numbers compared. Where there is arithmetic, all
 are multiplied by their common denominator, and an overflow denies.
+
+Text that meets a `like` is sent as whether it matches. With ranks, this makes most calls look the
+same to Cedar, so that its answers can be remembered.
 """
 
 from __future__ import annotations
@@ -38,6 +41,7 @@ Number = int | Decimal | Fraction
 Path = tuple[str, ...]
 Position = tuple[str | None, ...]  # Inside what is compared: a field's name, or None for an item.
 Kinds = dict[Position, frozenset[str]]
+Pattern = tuple[str, ...]  # The texts before, between and after the wildcards of a `like`.
 
 # Put before each key of a record, so that Cedar never takes one for `__entity` or `__extn`.
 FIELD = "."
@@ -78,6 +82,7 @@ class Site:
     reads: tuple[tuple[str, Read], ...]
     kinds: Kinds
     scaled: bool
+    pattern: Pattern | None = None  # If given, the one slot holds whether its text matches.
 
     def fill(self, context: Mapping[str, Any], into: Slots) -> None:
         into.kinds, into.numbers = self.kinds.copy(), []
@@ -85,6 +90,8 @@ class Site:
             found = len(into.numbers)
             try:
                 into.put(slot, read, context)
+                if self.pattern:
+                    into.values[slot] = _is_like(into.values[slot], self.pattern)
             except Exception as error:  # A caller's own mapping or model can raise anything.
                 del into.numbers[found:]
                 into.refuse(slot, error if isinstance(error, Unfit) else Unfit("cannot be read"))
@@ -199,6 +206,20 @@ def parse_decimal(text: str) -> Decimal:
     if not _DECIMAL.fullmatch(text):
         raise Unfit("is not a plain decimal number")
     return Decimal(text)
+
+
+def _is_like(text: str, pattern: Pattern) -> bool:
+    if len(pattern) == 1:
+        return text == pattern[0]
+    first, *middle, last = pattern
+    if not text.startswith(first):
+        return False
+    at = len(first)
+    for part in middle:
+        if (at := text.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return text.endswith(last, at)
 
 
 def _exact(value: Number | float) -> Number:
