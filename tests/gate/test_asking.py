@@ -118,7 +118,8 @@ def test_the_webhook_announces_without_content_and_never_holds_the_call(trail, h
     answer(trail, post["id"], True)
     assert call.result(60) == "paid 5"
     if reply in ("500", "302"):
-        until(lambda: f"did not take request {post['id']}: {reply}" in caplog.text)
+        until(lambda: f"did not take request {post['id']}: " in caplog.text)
+        assert f"HTTP status {reply}" in caplog.text
         assert url not in caplog.text
 
 

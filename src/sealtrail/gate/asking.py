@@ -10,10 +10,10 @@ import json
 import logging
 import threading
 from collections.abc import Awaitable, Callable
-from urllib.parse import urlsplit
 
 from sealtrail.errors import BadInput
 from sealtrail.gate.approvals import Answer, NotPending, Request, answer
+from sealtrail.outbound import PostFailed, http_address, post
 from sealtrail.trail import Trail
 
 Approver = Callable[[Request], "bool | Answer | Awaitable[bool | Answer]"]
@@ -78,12 +78,8 @@ class Asking(threading.Thread):
 
 
 def check_webhook(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and not parts.username:
-            return url
-    except ValueError:
-        pass
+    if (parts := http_address(url)) and not parts.username:
+        return url
     raise BadInput("A webhook is an http:// or https:// address with no user name in it.")
 
 
@@ -94,21 +90,11 @@ def announce(url: str, request: Request) -> None:
 
 
 def _post(url: str, request: Request) -> None:
-    import urllib.request
-
-    class StayPut(urllib.request.HTTPRedirectHandler):
-        def redirect_request(self, *_: object, **__: object) -> None:
-            return None  # Only the address that the user named is ever called.
-
     body = request.to_dict()
     del body["args"]
     text = f"{request.actor} asks to run {request.name}: {request.reason} (request {request.id})"
     body["text"] = html.escape(text, quote=False)  # Chat services read <...> as a mention or link.
     try:
-        headers = {"Content-Type": "application/json"}
-        post = urllib.request.Request(url, json.dumps(body).encode(), headers)
-        urllib.request.build_opener(StayPut).open(post, timeout=_WEBHOOK_TIMEOUT).close()
-    except Exception as error:
-        # The address is often a secret, and some errors quote it.
-        cause = getattr(error, "code", None) or getattr(error, "reason", type(error).__name__)
-        log.warning("The webhook did not take request %s: %s", request.id, cause)
+        post(url, json.dumps(body).encode(), "application/json", _WEBHOOK_TIMEOUT)
+    except PostFailed as error:
+        log.warning("The webhook did not take request %s: %s", request.id, error)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from sealtrail.gate.approvals import ApprovalPending
 from sealtrail.gate.call import Call
 from sealtrail.gate.core import Gate
 from sealtrail.gate.marks import UNMARKED
-from sealtrail.gate.permit import Permit
+from sealtrail.gate.permit import Permit, running
 from sealtrail.trail import Run
 
 
@@ -41,19 +41,24 @@ class Host:
             message = f"The run finished, but not all of it could be recorded. {self.halted}"
             raise RecordingFailed(message, self.run.result) from self.halted
 
+    def failed_to_record(self, error: Exception) -> None:
+        """A write after the fact has failed. The work stands, and nothing more runs."""
+        # A RecordingFailed carries one call's output, which must not pass for the run's.
+        self.halt(error.__cause__ or error if isinstance(error, RecordingFailed) else error)
+
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Around a write after the fact. If it fails, the work stands, and nothing more runs."""
+        """Around a write after the fact: see `failed_to_record`."""
         try:
             yield
-        except RecordingFailed as error:  # Its `output` is one call's, not the run's.
-            self.halt(error.__cause__ or error)
         except Exception as error:
-            self.halt(error)
+            self.failed_to_record(error)
 
     def log(self, kind: str, content: Any, **fields: Any) -> None:
-        with self.recording():
+        try:
             self.run.trail.log(kind, content, run=self.run, wait=False, **fields)
+        except Exception as error:
+            self.failed_to_record(error)
 
     def count(self, kind: str, meta: Mapping[str, Any] | None = None) -> None:
         """Add to the usage that policies read, for something that this run does not record."""
@@ -76,9 +81,11 @@ class Passage:
     call `pause`.
     """
 
-    def __init__(self, legs: Sequence[Leg]) -> None:
-        """`legs` go from the outermost run to the innermost."""
-        self._legs = legs
+    def __init__(
+        self, legs: Sequence[Leg], obstacle: Callable[[], BaseException | None] | None = None
+    ) -> None:
+        """`legs` go from the outermost run inwards. `obstacle` says why nothing may start."""
+        self._legs, self._obstacle = legs, obstacle
         *outer, last = [leg for leg in legs if leg.records or leg.host.gate.policy]
         # No trail may say that a call started while a later gate can still deny it.
         self._ahead = deque(
@@ -99,16 +106,26 @@ class Passage:
         return any(permit.syncs for _, permit in self._permits)
 
     def admit(self) -> None:
+        self._raise_obstacle()
         while self._ahead:
             gate, leg = self._ahead[0]
-            with self._asking(leg.host):
-                self._take(leg.host, gate.admit(leg.call, wait=leg.wait))
+            try:
+                permit = gate.admit(leg.call, wait=leg.wait)
+            except BaseException as error:
+                self._not_admitted(leg.host, error)
+                raise
+            self._admitted(leg.host, permit)
 
     async def aadmit(self) -> None:
+        self._raise_obstacle()
         while self._ahead:
             gate, leg = self._ahead[0]
-            with self._asking(leg.host):
-                self._take(leg.host, await gate.aadmit(leg.call, wait=leg.wait))
+            try:
+                permit = await gate.aadmit(leg.call, wait=leg.wait)
+            except BaseException as error:
+                self._not_admitted(leg.host, error)
+                raise
+            self._admitted(leg.host, permit)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -116,28 +133,33 @@ class Passage:
         for leg in self._legs:
             if not leg.records:
                 leg.host.count(f"{leg.call.action}.start")
-        with ExitStack() as stack:
-            for host, permit in self._permits:
-                if permit.gate is host.gate:
-                    stack.enter_context(permit.running())
+        innermost = running.get()
+        for host, permit in self._permits:
+            if permit.gate is host.gate:  # Not one that only sealed a start.
+                innermost = permit
+        token = running.set(innermost)
+        try:
             yield
+        finally:
+            running.reset(token)
 
     def finish(self, result: object, *, replayable: bool = True) -> None:
-        for host, permit in self._permits:
-            with host.recording():
-                permit.finish(result, replayable=replayable)
+        self._end(lambda permit: permit.finish(result, replayable=replayable))
 
     def fail(self, error: BaseException) -> None:
-        for host, permit in self._permits:
-            with host.recording():
-                permit.fail(error)
+        self._end(lambda permit: permit.fail(error))
 
     def pause(self) -> None:
-        for host, permit in self._permits:
-            with host.recording():
-                permit.pause()
+        self._end(Permit.pause)
 
-    def _take(self, host: Host, permit: Permit) -> None:
+    def _end(self, report: Callable[[Permit], None]) -> None:
+        for host, permit in self._permits:
+            try:
+                report(permit)
+            except Exception as error:
+                host.failed_to_record(error)
+
+    def _admitted(self, host: Host, permit: Permit) -> None:
         self._ahead.popleft()
         if permit.repeated:
             self.repeat = permit
@@ -145,31 +167,29 @@ class Passage:
             self.finish(permit.result)
         else:
             self._permits.append((host, permit))
+        self._raise_obstacle()  # The run may have been stopped while the call waited.
 
-    @contextmanager
-    def _asking(self, host: Host) -> Iterator[None]:
+    def _not_admitted(self, host: Host, error: BaseException) -> None:
+        """A halting denial, or a failure of the gate itself, also halts that gate's run."""
+        if isinstance(error, ApprovalPending):
+            return
+        if error.halt if isinstance(error, Denied) else isinstance(error, Exception):
+            host.halt(error)
+        self.fail(error)
+
+    def _raise_obstacle(self) -> None:
         try:
             self._check()
-            try:
-                yield
-            except Exception as error:
-                if error.halt if isinstance(error, Denied) else not _pending(error):
-                    host.halt(error)
-                raise
-            self._check()  # The run may have been stopped while the call waited.
         except BaseException as error:
-            if not _pending(error):
-                self.fail(error)
+            self.fail(error)
             raise
 
     def _check(self) -> None:
-        for leg in self._legs:
-            if obstacle := leg.host.obstacle():
-                raise obstacle
-
-
-def _pending(error: BaseException) -> bool:
-    return isinstance(error, ApprovalPending)
+        for obstacle in (
+            [self._obstacle] if self._obstacle else [leg.host.obstacle for leg in self._legs]
+        ):
+            if found := obstacle():
+                raise found
 
 
 def _start_only(leg: Leg) -> tuple[Gate, Leg]:
