@@ -309,6 +309,22 @@ def test_a_reader_that_never_ends_is_reported(path, monkeypatch, caplog):
         assert Trail(shutil.copy(path, path.with_name("copy.db"))).verify().records == 3
 
 
+def test_a_run_that_waits_for_a_reader_holds_up_no_other_thread(path, tmp_path, monkeypatch):
+    monkeypatch.setattr("sealtrail.store.sqlite._SETTLE_SECONDS", 600)
+    with Trail(path) as trail, ThreadPoolExecutor(2) as pool:
+        run = trail.run("r")
+        run.start()
+        with trail.snapshot():
+            ending = pool.submit(run.end)
+            assert trail.wait_for_change(1, 30)
+            for _ in range(20):
+                pool.submit(trail.log, "n").result(30)
+            assert not ending.done()
+        ending.result(30)
+        shutil.copy(path, tmp_path / "copy.db")
+    assert Trail(tmp_path / "copy.db").verify().records == 22
+
+
 def test_a_reader_does_not_keep_a_trail_from_being_made(tmp_path):
     def watch(path):
         with Trail(path) as reader:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
 from sealtrail.errors import StorageError, Tampered
 from sealtrail.store.session import Session
+
+Pause = Callable[[], AbstractContextManager[object]]
+"""Keeps other threads from calling `writing` for the length of a block."""
 
 
 class ConnectionLost(StorageError):
@@ -36,8 +39,6 @@ class Store(Readable):
     """The same for every spelling of the location."""
     passwords: tuple[str, ...] = ()
     """Those that open the database, to be kept from other programs."""
-    scrubs_alone = True
-    """Nothing may be written while `scrub` runs."""
     patience = 30.0
     """Seconds to wait for a database that is locked or away."""
 
@@ -49,11 +50,11 @@ class Store(Readable):
         """
 
     @abstractmethod
-    def settle(self) -> None:
-        """Leave the trail in the form in which people copy it. Never called beside `writing`."""
+    def settle(self, pause: Pause) -> None:
+        """Leave the trail in the form in which people copy it."""
 
     @abstractmethod
-    def scrub(self) -> None:
+    def scrub(self, pause: Pause) -> None:
         """Remove what remains of erased values."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from itertools import islice
 
 from sealtrail.errors import NoTrail, SealtrailError, StorageError, Tampered
 from sealtrail.store import postgres_schema as schema
-from sealtrail.store.base import ConnectionLost, Store
+from sealtrail.store.base import ConnectionLost, Pause, Store
 from sealtrail.store.postgres_address import parse
 from sealtrail.store.postgres_link import Link, LockTimeout, Statement
 from sealtrail.store.postgres_listener import Listener
@@ -62,7 +62,6 @@ WHERE locktype = 'advisory' AND granted AND database = datid AND datname = curre
 
 
 class PostgresStore(Store):
-    scrubs_alone = False
     patience = 15.0
     """A writer may stall for a third of this, and the server be silent for two thirds."""
 
@@ -250,10 +249,10 @@ class PostgresStore(Store):
             assert isinstance(session, PostgresSession)
             return schema.faults(session.link) or schema.index_faults(session.link)
 
-    def settle(self) -> None:
+    def settle(self, pause: Pause) -> None:
         """A commit leaves nothing to do."""
 
-    def scrub(self) -> None:
+    def scrub(self, pause: Pause) -> None:
         with closing(self._connect()) as link:
             schema.vacuum(link)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sealtrail.errors import NoTrail, SealtrailError, StorageError
-from sealtrail.store.base import Store
+from sealtrail.store.base import Pause, Store
 from sealtrail.store.session import Session
 from sealtrail.store.sqlite_file import Connection, connect_reader, connect_writer
 from sealtrail.store.sqlite_session import FAILURES, SCHEMA, SqliteSession, explain
@@ -25,7 +25,7 @@ class SqliteStore(Store):
         self.identity = str(self.path)
         self._writer: Connection | None = None
         self._readers: list[Connection] = []
-        self._blocked = False
+        self._waited_in_vain = False
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -129,47 +129,54 @@ class SqliteStore(Store):
             findings = [str(row[0]) for row in session.execute("PRAGMA integrity_check(5)")]
         return [f"the file is damaged: {found}" for found in findings if found != "ok"]
 
-    def settle(self) -> None:
-        waited_in_vain = self._blocked  # Then the same read would delay every run.
-        self._blocked = not self._fold_log("FULL", 0 if waited_in_vain else _SETTLE_SECONDS)
-        if self._blocked:
+    def settle(self, pause: Pause) -> None:
+        seconds = 0 if self._waited_in_vain else _SETTLE_SECONDS  # Or one read delays every run.
+        self._waited_in_vain = not self._await_fold("FULL", seconds, pause)
+        if self._waited_in_vain:
             logging.getLogger("sealtrail").warning(
                 "A long read keeps the newest records of %s in its -wal file. Copy both files.",
                 self.location,
             )
 
-    def scrub(self) -> None:
-        session = self._writer and SqliteSession(self._writer)
-        if session and (splits := session.splits()):
-            session.execute("VACUUM")
-            with self.writing():
-                if session.splits() == splits:  # Or another process has just made more.
-                    session.execute("PRAGMA user_version = 0")
-        if not self._fold_log("TRUNCATE", _SETTLE_SECONDS):
+    def scrub(self, pause: Pause) -> None:
+        with pause():
+            session = self._writer and SqliteSession(self._writer)
+            if session and (splits := session.splits()):
+                session.execute("VACUUM")
+                with self.writing():
+                    if session.splits() == splits:  # Or another process has just made more.
+                        session.execute("PRAGMA user_version = 0")
+        if not self._await_fold("TRUNCATE", _SETTLE_SECONDS, pause):
             raise StorageError(
                 f"The content is erased, but a long read of {self.location} keeps a copy in its"
                 " -wal file. Erase again when that has ended."
             )
 
-    def _fold_log(self, mode: str, seconds: float) -> bool:
+    def _await_fold(self, mode: str, seconds: float, pause: Pause) -> bool:
+        """Try until readers allow it. Other threads commit between the attempts."""
+        deadline = time.monotonic() + seconds
+        while True:
+            with pause():
+                if self._fold_log(mode):
+                    return True
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+
+    def _fold_log(self, mode: str) -> bool:
         """Move the write-ahead log into the file itself. False if readers prevent it."""
         if self._writer is None:
             return True
         session = SqliteSession(self._writer)
-        deadline = time.monotonic() + seconds
         session.execute("PRAGMA busy_timeout = 20")  # Other writers wait for as long as this does.
         try:
-            while session.execute(f"PRAGMA wal_checkpoint({mode})")[0][0]:
-                if time.monotonic() > deadline:
-                    return False
-                time.sleep(0.01)
+            return not session.execute(f"PRAGMA wal_checkpoint({mode})")[0][0]
         finally:
             session.execute(f"PRAGMA busy_timeout = {self.patience * 1000:.0f}")
-        return True
 
     def close(self) -> None:
         with suppress(SealtrailError):  # A log left behind would be replayed over a restored copy.
-            self._fold_log("TRUNCATE", 0)
+            self._fold_log("TRUNCATE")
         readers, self._readers = self._readers, []
         writer, self._writer = self._writer, None
         for connection in (*readers, writer):  # The last to close removes the log, if it may write.

@@ -6,7 +6,7 @@ import hmac
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from types import EllipsisType, TracebackType
 from typing import Any, TypeVar
 
@@ -255,8 +255,7 @@ class Trail(TrailReader):
     def scrub(self) -> None:
         """Remove what the database still holds of erased content."""
         self.ready()
-        with self.paused() if self.store.scrubs_alone else nullcontext():
-            self.store.scrub()
+        self.store.scrub(self.paused)
 
     def paused(self) -> AbstractContextManager[None]:
         """Seal the queue and hold this object's commits back, for work on `store` itself."""

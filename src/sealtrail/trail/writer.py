@@ -116,8 +116,8 @@ class Writer:
 
     def settle(self) -> None:
         """Seal the queue, and leave the trail in the form in which people copy it."""
-        with self.paused():
-            self.store.settle()
+        self.queue.flush()
+        self.store.settle(self.paused)
 
     def release(self) -> None:
         """Let go of every file and connection. The next commit opens them again."""
@@ -126,8 +126,8 @@ class Writer:
 
     def close(self) -> None:
         self.queue.stop_timer()
+        self.settle()
         with self.paused():
-            self.store.settle()
             self.release()
 
 
