@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from datetime import datetime
+from functools import lru_cache
 
 # Printable as far as Unicode's categories go, yet drawn as nothing.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
 )
+# All that may be unseen: what is no letter, digit or printable ASCII, and four blank letters.
+_SUSPECT = re.compile(r"[^\w -~]|[\u115f\u1160\u3164\uffa0]")
 
 
 def visible(text: str, *, keep_lines: bool = False) -> str:
@@ -18,10 +21,13 @@ def visible(text: str, *, keep_lines: bool = False) -> str:
     if rest.isprintable() and (rest.isascii() or not _BLANK.search(rest)):
         return text
     kept = "\n\t" if keep_lines else ""
-    return "".join(
-        c if c in kept or (c.isprintable() and not _BLANK.match(c)) else ascii(c)[1:-1]
-        for c in text
-    )
+    return _SUSPECT.sub(lambda found: found[0] if found[0] in kept else _spelled(found[0]), text)
+
+
+@lru_cache(1024)
+def _spelled(character: str) -> str:
+    seen = character.isprintable() and not _BLANK.match(character)
+    return character if seen else ascii(character)[1:-1]
 
 
 def count(amount: int, noun: str) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -22,6 +23,8 @@ SALT_BYTES = 16
 DIGEST, LEAF, SALT, BODY = 13, 14, 15, 16
 """Positions in a row. The leaf hashes every column before it."""
 
+_KEPT_BYTES = 2048
+"""Decoded JSON takes up to 15 times its size, so a record keeps only a small body decoded."""
 _TYPES = tuple(COLUMNS.values())
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 pack_entry = msgspec.msgpack.Encoder().encode
@@ -88,7 +91,7 @@ class Record:
     @property
     def time(self) -> datetime:
         try:
-            return EPOCH + timedelta(microseconds=self.row[1])
+            return EPOCH + timedelta(0, 0, self.row[1])
         except OverflowError:
             raise _damaged(self.index) from None
 
@@ -170,6 +173,8 @@ class Record:
 
     def _envelope(self) -> dict[str, Any]:
         if self._body is None:
+            if len(self.row[BODY]) > _KEPT_BYTES:
+                return _large_envelope(self, id(self))
             self._body = self._decode(self.row[BODY])
         return self._body
 
@@ -181,10 +186,12 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that a reader is shown, as JSON data."""
-        provenance = self.provenance
+        envelope = self._envelope()
+        bare = envelope.keys() <= {"content"}  # The usual case, which exports meet a million times.
+        provenance = None if bare else self.provenance
         return {
             "index": self.index,
-            "time": self.time.isoformat(timespec="microseconds"),
+            "time": self.time.isoformat("T", "microseconds"),
             "kind": self.kind,
             "run": self.run,
             "seq": self.seq,
@@ -195,8 +202,8 @@ class Record:
             "name": self.name,
             "outcome": self.outcome,
             "meta": self.meta,
-            "content": self.content,
-            "capture": self.capture,
+            "content": envelope.get("content"),
+            "capture": {} if bare else self.capture,
             "erased": self.erased,
             "provenance": provenance and provenance.to_dict(),
             "provenance_status": self.provenance_status,
@@ -212,6 +219,12 @@ class Record:
         shown = ("index", "kind", "actor", "name", "run", "outcome")
         fields = (f"{n}={getattr(self, n)!r}" for n in shown if getattr(self, n) is not None)
         return f"Record({', '.join(fields)})"
+
+
+@lru_cache(maxsize=4)
+def _large_envelope(record: Record, identity: int) -> dict[str, Any]:
+    """The identity keeps two reads of one record from sharing what a caller may change."""
+    return record._decode(record.row[BODY])
 
 
 def _damaged(index: object) -> Tampered:

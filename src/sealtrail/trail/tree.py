@@ -46,6 +46,10 @@ class StoredTree:
         self._load(wanted)
         return [(level, self._known[level, position]) for level, position in wanted]
 
+    def prefetch(self, spans: Iterable[tuple[int, int]]) -> None:
+        """Read at once what `extended` and `covering` will need for each (start, end)."""
+        self._load(subtree for start, end in spans for subtree in subtrees(start, end))
+
     def root(self, size: int) -> bytes:
         return self.extended(Frontier(), size).root()
 
