@@ -73,6 +73,11 @@ UNION ALL SELECT object.type, object.identity, ''
     WHERE refclassid = 'pg_namespace'::regclass AND refobjid = (SELECT oid FROM space)
     AND deptype = 'n' AND classid <> 'pg_class'::regclass
 """
+_ABILITIES = """
+SELECT e::text, pg_encoding_max_length(pg_char_to_encoding(e)), EXISTS (
+    SELECT FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals))
+FROM getdatabaseencoding() e
+"""
 _CONTENTS = """
 SELECT has_schema_privilege(oid, 'USAGE'),
     ARRAY(SELECT relname::text FROM pg_class WHERE relnamespace = pg_namespace.oid)
@@ -126,12 +131,7 @@ def require_trail(link: Link) -> None:
 
 
 def create(link: Link, *, with_schema: bool) -> None:
-    [[(encoding, width)]] = link.run(
-        Statement(
-            "SELECT e::text, pg_encoding_max_length(pg_char_to_encoding(e))"
-            " FROM getdatabaseencoding() e"
-        )
-    )
+    [[(encoding, width, has_lz4)]] = link.run(Statement(_ABILITIES))
     if encoding != "UTF8" and width > 1:
         raise StorageError(
             f"{link.address.shown} is in the encoding {encoding}, which cannot hold every text."
@@ -148,6 +148,8 @@ def create(link: Link, *, with_schema: bool) -> None:
             for column in columns
         ),
     ]
+    if has_lz4:  # The default compression is most of the cost of a large record.
+        statements.append("ALTER TABLE records ALTER body SET COMPRESSION lz4")
     link.run(*map(Statement, statements))
 
 
