@@ -219,6 +219,8 @@ def test_wrong_arguments_are_explained(desk, trail, tmp_path):
         instrument(desk.agent(), trail)
     with pytest.raises(BadInput, match="not instrumented"):
         last_run(desk.crew())
+    with pytest.raises(BadInput, match="not instrumented"):
+        last_run("audit.db")
 
 
 @pytest.mark.parametrize("version", ["0.203.1", "1.15.3", "1.16.0", "2.0.0a1"])

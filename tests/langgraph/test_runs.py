@@ -287,5 +287,7 @@ def test_mistakes_are_refused_at_once(trail, refund):
         last_run(graph)
     with pytest.raises(BadInput, match="metadata is a dict"):
         instrument(graph, trail, metadata="prod")
+    with pytest.raises(BadInput, match="True or False"):
+        instrument(graph, trail, interrupts="false")
     with pytest.raises(PolicyError, match="Refund"):
         instrument(graph, trail, policy('forbid (principal, action, resource == Tool::"Refund");'))

@@ -1,17 +1,16 @@
-"""Puts one call to the gate of every run that it is inside."""
+"""Takes a task or a tool through the gate, and records how its body ended."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from crewai import CrewOutput, TaskOutput
 from crewai.lite_agent_output import LiteAgentOutput
 
-from sealtrail.crewai.scope import Position, Scope
-from sealtrail.gate import Call
-from sealtrail.gate.passage import Leg, Passage
+from sealtrail.crewai.scope import Scope
+from sealtrail.gate.passage import Passage
 
 
 def answer_in(result: Any) -> Any:
@@ -19,26 +18,17 @@ def answer_in(result: Any) -> Any:
     return result.raw if isinstance(result, (CrewOutput, TaskOutput, LiteAgentOutput)) else result
 
 
-class Admission(Passage):
-    def __init__(self, scope: Scope, call_at: Callable[[Position], Call]) -> None:
-        super().__init__([Leg(at.session, call_at(at), at.records) for at in scope.positions])
-        self._scope = scope
+@contextmanager
+def attempted(passage: Passage, inside: Scope) -> Iterator[None]:
+    """Around the body. An error is recorded here; a result, with `record_result`."""
+    try:
+        with passage.running(), inside.entered():
+            yield
+    except BaseException as error:
+        passage.fail(error)
+        raise
 
-    @contextmanager
-    def attempted(self) -> Iterator[None]:
-        """Around the body. An error is recorded here; a result, with `returned`."""
-        try:
-            with self.running():
-                yield
-        except BaseException as error:
-            self.fail(error)
-            raise
 
-    def returned(self, result: Any) -> None:
-        answer = answer_in(result)
-        self.finish(answer, replayable=answer is result)
-
-    def _check(self) -> None:
-        """A call is also stopped when the task or tool that it belongs to has failed."""
-        if obstacle := self._scope.obstacle():
-            raise obstacle
+def record_result(passage: Passage, result: Any) -> None:
+    answer = answer_in(result)
+    passage.finish(answer, replayable=answer is result)

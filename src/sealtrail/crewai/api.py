@@ -54,7 +54,8 @@ def instrument(
         )
         raise BadInput(f"instrument takes a Crew, not a {type(crew).__name__}. {advice}")
     gate = open_gate(trail, policy, capture, approver, shadow)
-    options = _options(gate, name, metadata, record, prompts, manifest, timestamp)
+    manifest = checked_options(manifest, timestamp)
+    options = Options(gate, name, metadata or {}, record, prompts, manifest, timestamp)
     install(type(crew))
     prepare(options, crew)
     bind(crew, Binding(options))
@@ -82,7 +83,8 @@ def governed(
     submits to a `ThreadPoolExecutor`, are inside it.
     """
     gate = open_gate(trail, policy, capture, approver, shadow)
-    options = _options(gate, name, metadata, record, prompts, manifest, timestamp)
+    manifest = checked_options(manifest, timestamp)
+    options = Options(gate, name, metadata or {}, record, prompts, manifest, timestamp)
     install()
     follow_threads()
     opened_here = not isinstance(trail, Trail) and not isinstance(policy, Gate)
@@ -92,21 +94,7 @@ def governed(
 
 def last_run(crew: Crew) -> Run | None:
     """The run that `crew`, or a copy of it, started last: see its `id` and `stats`."""
-    binding = binding_of(crew)
+    binding = binding_of(crew) if isinstance(crew, Crew) else None
     if binding is None:
         raise BadInput("That crew is not instrumented. Call instrument(crew, trail) first.")
     return binding.last_run
-
-
-def _options(
-    gate: Gate,
-    name: str | None,
-    metadata: Mapping[str, Any] | None,
-    record: Recording,
-    prompts: bool,
-    manifest: Manifest | Location | None,
-    timestamp: str | None,
-) -> Options:
-    checked = checked_options(manifest, timestamp)
-    metadata = {} if metadata is None else metadata
-    return Options(gate, name, metadata, record, prompts, checked, timestamp)

@@ -14,7 +14,7 @@ from crewai.types.streaming import StreamingOutputBase, StreamSessionBase
 
 from sealtrail.capture import concealing
 from sealtrail.crewai.names import restore_names_and_marks, save_names_and_marks, saved, tools_of
-from sealtrail.crewai.scope import Scope, current_scope, moved_to
+from sealtrail.crewai.scope import Scope, current_scope, moved_to, scope_around
 from sealtrail.crewai.seams import notes, seam
 from sealtrail.crewai.session import Kickoff, running
 from sealtrail.crewai.workers import in_own_thread, may_wait, own_asyncio
@@ -59,10 +59,9 @@ def _hand_on(source: Crew, copy: Crew) -> None:
 
 @contextmanager
 def _kickoff(crew: Crew, inputs: Any, *, streams: bool) -> Iterator[Kickoff]:
-    kickoff, binding, scope = Kickoff(crew, inputs), binding_of(crew), current_scope()
+    kickoff, binding = Kickoff(crew, inputs), binding_of(crew)
     options = binding.options if binding else None
-    if scope and scope.is_over_for(options):
-        scope = None
+    scope = scope_around(options)
     # A subclass's `kickoff` calls its parent's; a stream calls `kickoff` again when iterated.
     is_open = scope is not None and scope.crew is crew and scope.tool is None
     if is_open or streams or not (binding or scope):
@@ -112,7 +111,8 @@ async def _start_in_thread(original: Original, work: Any, /, *args: Any, **kwarg
 
 
 @seam(crewai.crew, "prepare_kickoff")
-def _backstop(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
+def _refuse_ungoverned(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
+    """Every start of a crew comes here, also one that went round the wrappers above."""
     scope = current_scope()
     if binding_of(crew) and not (scope and scope.crew is crew):
         raise BadInput(
@@ -192,4 +192,4 @@ def _back_in(scope: Scope) -> AbstractContextManager[Any]:
     if obstacle := scope.obstacle():
         raise obstacle
     here = current_scope()
-    return nullcontext() if here and scope in here.ancestry() else scope.child().entered()
+    return nullcontext() if here and here.is_within(scope) else scope.child().entered()

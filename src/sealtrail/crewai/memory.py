@@ -53,9 +53,8 @@ class TrailStorage:
         """CrewAI's threads inherit the context, which names the agent and its task."""
         if (scope := current_scope()) is None:
             return self._quiet
-        place = scope.positions[-1]
-        task = place.task.id if place.task else None
-        return self._quiet.acting_as(scope.actor or None, task=task, call=place.call)
+        at = scope.positions[-1]
+        return self._quiet.acting_as(scope.actor or None, task=at.task_id, call=at.call)
 
     def save(self, records: list[MemoryRecord]) -> None:
         try:

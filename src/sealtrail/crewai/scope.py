@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from crewai.hooks.dispatch import HookAborted
 
 from sealtrail.errors import Denied
-from sealtrail.gate import Gate, Task
+from sealtrail.gate import Gate
+from sealtrail.gate.options import Options
+from sealtrail.gate.place import Place
 
 if TYPE_CHECKING:
-    from sealtrail.crewai.session import Session
-    from sealtrail.gate.options import Options
+    from sealtrail.crewai.session import CrewSession  # noqa: F401  # Named in a string below.
 
 
 class Halted(HookAborted):
@@ -26,16 +27,6 @@ class Halted(HookAborted):
         self.cause = cause
 
 
-class Position(NamedTuple):
-    """The place within one run."""
-
-    session: Session
-    records: bool = True  # False while a run nested in this one writes to the same trail.
-    task: Task | None = None
-    delegators: tuple[str, ...] = ()
-    call: str | None = None  # The tool call whose body this is.
-
-
 @dataclass
 class Turn:
     """What an agent has said and seen so far in one task."""
@@ -43,33 +34,27 @@ class Turn:
     thought: str = ""
     action: tuple[str, str] | None = None  # Asked for in text, and not answered yet.
     unreported_model: str | None = None  # Being called, and has not announced its reply.
-    observed: set[int] = field(default_factory=set)
+    observed: set[int] = field(default_factory=set)  # Hashes of what its tools really returned.
 
 
 @dataclass(eq=False)
-class Scope:
+class Scope(Place["CrewSession"]):
     """A run, a crew, a task or a tool's body. Threads that CrewAI starts inherit it."""
 
-    positions: tuple[Position, ...]  # One for each run that this is inside, outermost first.
     parent: Scope | None = None
     crew: Any = None
     work: Any = None  # The CrewAI task, or the agent that was kicked off alone.
     agent: Any = None
-    actor: str | None = None
     tool: Any = None  # The tool whose body this is.
     turn: Turn = field(default_factory=Turn)
     failed: bool = False
 
     @property
     def gates(self) -> list[Gate]:
-        return [position.session.gate for position in self.positions]
-
-    @property
-    def enforced(self) -> bool:
-        return any(position.session.options.enforces for position in self.positions)
+        return [at.session.gate for at in self.positions]
 
     def child(self, **changes: Any) -> Scope:
-        return replace(self, parent=self, failed=False, **changes)
+        return super().child(parent=self, failed=False, **changes)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -84,49 +69,40 @@ class Scope:
         finally:
             _scope.reset(token)
 
-    def is_over_for(self, options: Options | None) -> bool:
-        """May a crew that starts here with these options leave this scope's runs behind?
-
-        A callback or a tool can hand work to the background, which outlasts them. It cannot
-        shed a policy that way, and what a `with` block started never goes unrecorded.
-        """
-        own = options and options.enforces and options.gate.policy
-        return all(
-            session.ended
-            and (options is not None or session.kickoff is not None)
-            and (not (theirs := session.gate.policy) or bool(own and own.digest == theirs.digest))
-            for session, *_ in self.positions
-        )
-
-    def ancestry(self) -> Iterator[Scope]:
-        scope: Scope | None = self
-        while scope:
-            yield scope
-            scope = scope.parent
+    def is_within(self, other: Scope) -> bool:
+        return self is other or (self.parent is not None and self.parent.is_within(other))
 
     def obstacle(self) -> BaseException | None:
-        """Why nothing more may start here."""
-        for position in self.positions:
-            if position.session.halted:
-                return position.session.halted
-            if position.session.ended:
-                return Denied(
-                    f"The run {position.session.run.name!r} has ended, so nothing more can start "
-                    "in it. Iterate streams and await work inside the `with` block."
-                )
-        if any(scope.failed for scope in self.ancestry()):
-            return Denied("The work that this belongs to has failed or timed out.")
-        return None
-
-    def log(self, kind: str, content: Any, *, name: str | None = None, **fields: Any) -> None:
-        for session, records, task, _, _ in self.positions:
-            if records and session.options.records_steps:
-                task_id = task.id if task else None
-                session.log(kind, content, name=name, actor=self.actor, task=task_id, **fields)
+        if obstacle := super().obstacle():
+            return obstacle
+        scope: Scope | None = self
+        while scope and not scope.failed:
+            scope = scope.parent
+        return Denied("The work that this belongs to has failed or timed out.") if scope else None
 
 
 _scope: ContextVar[Scope | None] = ContextVar("sealtrail_crewai_scope", default=None)
 current_scope = _scope.get
+
+
+def scope_around(options: Options | None) -> Scope | None:
+    """The scope that a run with these options starts in. `None` options: it is not instrumented.
+
+    A callback or a tool can hand a crew to a background thread, which outlasts the runs around
+    it. That crew leaves them behind, unless it would thereby shed a policy, or be started by a
+    `with` block and go unrecorded.
+    """
+    scope = current_scope()
+    own_policy = options.gate.policy if options and options.enforces else None
+    for at in scope.positions if scope else ():
+        policy = at.session.gate.policy
+        sheds_policy = policy is not None and not (
+            own_policy and own_policy.digest == policy.digest
+        )
+        unrecorded = options is None and at.session.kickoff is None
+        if not at.session.ended or sheds_policy or unrecorded:
+            return scope
+    return None
 
 
 @contextmanager

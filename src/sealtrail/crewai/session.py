@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,14 +19,14 @@ from sealtrail.crewai.names import (
     tool_name,
     tools_of,
 )
-from sealtrail.crewai.scope import Position, Scope, current_scope
+from sealtrail.crewai.scope import Scope, scope_around
 from sealtrail.crewai.seams import install
 from sealtrail.crewai.steps import watching
 from sealtrail.crewai.tasks import check_agent
-from sealtrail.errors import RecordingFailed
+from sealtrail.errors import Denied, RecordingFailed
 from sealtrail.evidence import Manifest, attest
 from sealtrail.gate.options import Options
-from sealtrail.gate.passage import Host
+from sealtrail.gate.place import Position, Session
 from sealtrail.trail import Run
 
 
@@ -55,25 +55,27 @@ class Kickoff:
         return sorted(map(str, self.inputs)) if isinstance(self.inputs, Mapping) else []
 
 
-class Session(Host):
+class CrewSession(Session):
     """The run of one kickoff, or of one `with` block."""
 
-    def __init__(self, options: Options, kickoff: Kickoff | None, outer: Scope | None) -> None:
-        self.options = options
-        self.kickoff = kickoff
-        self.files: list[Path] = []  # What its tasks wrote as `output_file`.
+    def __init__(self, options: Options, kickoff: Kickoff | None, outer: Scope) -> None:
         meta: dict[str, Any] = {"framework": "crewai"}
         if kickoff:
             meta["input_keys"] = kickoff.input_keys()
-        if outer:
-            meta["parent_run"] = outer.positions[-1].session.run.id
-        run = options.trail.run(
-            options.name or (kickoff and kickoff.crew.name) or "crewai",
-            options.metadata,
-            content=kickoff and kickoff.content(),
-            meta=meta,
-        )
-        super().__init__(options.gate, run)
+        if outer.positions:
+            meta["parent_run"] = outer.session.run.id
+        name = (kickoff and kickoff.crew.name) or "crewai"
+        super().__init__(options, name, kickoff and kickoff.content(), meta)
+        self.kickoff = kickoff
+        self.files: list[Path] = []  # What its tasks wrote as `output_file`.
+
+    def obstacle(self) -> BaseException | None:
+        if self.ended and not self.halted:
+            return Denied(
+                f"The run {self.run.name!r} has ended, so nothing more can start in it. "
+                "Iterate streams and await work inside the `with` block."
+            )
+        return self.halted
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -114,36 +116,24 @@ def running(options: Options | None, kickoff: Kickoff | None = None) -> Iterator
 
     It is part of the nearest such run if `options` add nothing to that; else it is a new run.
     """
-    outer = current_scope()
-    if outer and outer.is_over_for(options):
-        outer = None
-    if outer and (obstacle := outer.obstacle()):
+    outer = scope_around(options) or Scope()
+    if obstacle := outer.obstacle():
         raise obstacle
-    positions = outer.positions if outer else ()
+    entry: dict[str, Any] = {"crew": kickoff.crew, "tool": None} if kickoff else {}
     if kickoff:
-        for each in filter(None, [options, *(at.session.options for at in positions)]):
+        for each in filter(None, [options, *(at.session.options for at in outer.positions)]):
             prepare(each, kickoff.crew)
-    hosts = [
-        position
-        for position in positions
-        if options is None
-        or (position.records and options.adds_nothing_to(position.session.options))
-    ]
     try:
-        if hosts:
-            assert outer
-            _log_crew_start(outer, options, kickoff)
-            with _entered(outer, positions, kickoff):
-                yield hosts[-1].session.run
+        if joined := outer.run_to_join(options) if options else outer.session:
+            _log_crew_start(outer.positions, options, kickoff)
+            with outer.child(**entry).entered(), watching():
+                yield joined.run
         else:
             assert options
-            session = Session(options, kickoff, outer)
-            positions = tuple(
-                each._replace(records=False) if options.shares_trail(each.session.options) else each
-                for each in positions
-            )
-            with session.opened(), _entered(outer, (*positions, Position(session)), kickoff):
-                _log_crew_start(Scope(positions), options, kickoff)
+            session = CrewSession(options, kickoff, outer)
+            scope = outer.in_run(session, **entry)
+            with session.opened(), scope.entered(), watching():
+                _log_crew_start(scope.positions[:-1], options, kickoff)
                 yield session.run
     except RecordingFailed as failure:
         if kickoff and kickoff.output is not None:
@@ -151,24 +141,15 @@ def running(options: Options | None, kickoff: Kickoff | None = None) -> Iterator
         raise
 
 
-@contextmanager
-def _entered(
-    outer: Scope | None, positions: tuple[Position, ...], kickoff: Kickoff | None
-) -> Iterator[None]:
-    scope = outer.child(positions=positions) if outer else Scope(positions)
-    if kickoff:
-        scope.crew, scope.tool = kickoff.crew, None
-    with scope.entered(), watching():
-        yield
-
-
-def _log_crew_start(scope: Scope, options: Options | None, kickoff: Kickoff | None) -> None:
+def _log_crew_start(
+    positions: Iterable[Position[CrewSession]], options: Options | None, kickoff: Kickoff | None
+) -> None:
     """Tell the runs that were open already what their `run.start` could not."""
     if kickoff is None:
         return
     name = (options and options.name) or kickoff.crew.name
     meta = {"input_keys": kickoff.input_keys(), "metadata": options.metadata if options else {}}
-    for session, records, task, _, call in scope.positions:
-        if records:
-            links = {"task": task.id if task else None, "call": call}
-            session.log("crew.start", kickoff.content(), name=name, meta=meta, **links)
+    for at in positions:
+        if at.records:
+            links = {"task": at.task_id, "call": at.call}
+            at.session.log("crew.start", kickoff.content(), name=name, meta=meta, **links)

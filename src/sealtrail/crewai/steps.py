@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 from crewai import Agent, BaseLLM
@@ -37,6 +38,7 @@ _LABEL = re.compile(
     r"^[ \t*]{0,8}(Thought|Action Input|Action|Observation|Final Answer)[ \t*]{0,4}:\*{0,2}", re.M
 )
 _PLAIN_NAME = re.compile(r"[\w.-]{1,64}")
+_sanitized = lru_cache(maxsize=1024)(sanitize_tool_name)
 
 _listening: ContextVar[bool] = ContextVar("sealtrail_crewai_listening", default=False)
 _model_called: ContextVar[int | None] = ContextVar("sealtrail_crewai_model_called", default=None)
@@ -57,9 +59,12 @@ def watching() -> Iterator[None]:
 
 
 def _observe(observer: Callable[..., None], *subjects: Any) -> None:
+    """If what has happened cannot be recorded, nothing more may start."""
     if scope := current_scope():
-        with scope.positions[-1].session.recording():
+        try:
             observer(scope, *subjects)
+        except Exception as error:
+            scope.session.failed_to_record(error)
 
 
 def _stop_if_halted() -> None:
@@ -143,35 +148,28 @@ def _model_ended(scope: Scope, llm: Any, event: LLMCallCompletedEvent | LLMCallF
     if usage := UsageMetrics.from_provider_dict(event.usage):
         meta |= {"input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens}
     prompt = {"messages": event.messages, "response": event.response}
-    _log_model_call(scope, event.model, meta, prompt)
+    scope.log("model.call", None, name=event.model, meta=meta, prompt=lambda: prompt)
 
 
 def _provider(llm: Any) -> str | None:
     """For a model class of the user's own that names none, CrewAI guesses "openai"."""
     provider: str | None = getattr(llm, "provider", None)
-    if provider != "openai":
-        return provider
-    modules = (each.__module__ for each in type(llm).__mro__ if each is not BaseLLM)
-    return provider if any(module.startswith("crewai.") for module in modules) else None
+    kind: type = type(llm)
+    return provider if provider != "openai" or _comes_from_crewai(kind) else None
 
 
-def _log_model_call(scope: Scope, model: str | None, meta: dict[str, Any], prompt: Any) -> None:
-    for session, records, task, _, _ in scope.positions:
-        if records and session.options.records_steps:
-            content = prompt if session.options.prompts else None
-            task_id = task.id if task else None
-            session.log(
-                "model.call", content, name=model, actor=scope.actor, task=task_id, meta=meta
-            )
-        else:  # A cap on the run's tokens holds even where the call is not recorded.
-            session.count("model.call", meta)
+@lru_cache(maxsize=64)
+def _comes_from_crewai(kind: type) -> bool:
+    return any(
+        base.__module__.startswith("crewai.") for base in kind.__mro__ if base is not BaseLLM
+    )
 
 
 def _log_silent_model(scope: Scope) -> None:
     """A custom model need not announce its calls. Their tokens are then unknown."""
     if model := scope.turn.unreported_model:
         scope.turn.unreported_model = None
-        _log_model_call(scope, model, {}, None)
+        scope.log("model.call", None, name=model)
 
 
 def _before_model(scope: Scope, model: str) -> None:
@@ -181,6 +179,7 @@ def _before_model(scope: Scope, model: str) -> None:
 
 
 def _after_model(scope: Scope, reply: Any) -> None:
+    """Reads a ReAct reply for its thought and action, and for observations that it made up."""
     _log_silent_model(scope)
     if scope.agent is None or not isinstance(reply, str):
         return
@@ -211,13 +210,13 @@ def _claimed_name(scope: Scope, action: str) -> str:
     """A record's meta is permanent, so free text from the model stays out of it."""
     executor = getattr(scope.agent, "agent_executor", None)
     for tool in getattr(executor, "original_tools", None) or scope.agent.tools or ():
-        if sanitize_tool_name(tool.name) == sanitize_tool_name(action):
+        if _sanitized(tool.name) == sanitize_tool_name(action):
             return tool_name(tool)
     return action if _PLAIN_NAME.fullmatch(action) else "unknown"
 
 
 def _observation_key(action: str, observation: str) -> int:
-    return hash((sanitize_tool_name(action), observation.strip()))
+    return hash((_sanitized(action), observation.strip()))
 
 
 def _after_tool(scope: Scope, context: Any) -> None:

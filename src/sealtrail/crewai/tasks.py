@@ -20,13 +20,13 @@ from crewai.tools.agent_tools.base_agent_tools import BaseAgentTool
 from crewai.utilities.agent_utils import is_inside_event_loop
 
 from sealtrail import gate
-from sealtrail.crewai.admission import Admission, answer_in
+from sealtrail.crewai.admission import answer_in, attempted, record_result
 from sealtrail.crewai.names import role_of, task_name
-from sealtrail.crewai.scope import Position, Scope, Turn, current_scope
+from sealtrail.crewai.scope import Scope, Turn, current_scope
 from sealtrail.crewai.seams import AgentExecutor, seam
 from sealtrail.crewai.steps import watching
 from sealtrail.crewai.workers import in_own_thread, may_wait, own_asyncio
-from sealtrail.errors import BadInput
+from sealtrail.errors import BadInput, Denied
 from sealtrail.gate.seams import Original
 from sealtrail.trail import new_id
 
@@ -66,66 +66,45 @@ class _Attempt:
     ) -> None:
         if isinstance(agent, BaseAgent):
             check_agent(agent, enforced=scope.enforced)
-        text = {"description": task.description, "expected_output": task.expected_output}
-
-        def delegators_at(position: Position) -> tuple[str, ...]:
-            # Whoever calls a tool answers for the agents that it starts.
-            caller = (scope.actor,) if position.call and scope.actor else ()
-            return (*position.delegators, *caller)
-
-        def call_at(position: Position) -> gate.Call:
-            return gate.Call(
-                "task",
-                actor,
-                task.name,
-                text if args is None else args,
-                run=position.session.run,
-                task=task,
-                delegators=delegators_at(position),
-                marks=gate.Marks() if delegated else task.marks,  # Approved once, as a whole.
-                via=position.call,
-                parent_task=position.task.id if position.task else None,
-                record=position.session.options.records_tasks,
-            )
-
-        self._admission = Admission(scope, call_at)
-        self._scope = scope.child(
-            positions=tuple(
-                position._replace(task=task, delegators=delegators_at(position), call=None)
-                for position in scope.positions
-            ),
-            work=work,
-            agent=agent,
-            actor=actor,
-            tool=None,
-            turn=Turn(),
-        )
+        if args is None:
+            args = {"description": task.description, "expected_output": task.expected_output}
+        marks = gate.Marks() if delegated else task.marks  # It was approved once, as a whole.
+        outside = scope.handed_to(actor)
+        self._passage = outside.passage(task.name, args, marks, task=task)
+        self._inside = outside.in_task(task, work=work, agent=agent, tool=None, turn=Turn())
 
     def run(self, body: Callable[[], Any], revive: Callable[[Any], Any]) -> Any:
         """`revive` turns a recorded result back into what `body` would return."""
-        self._admission.admit()
-        if self._admission.repeat:
-            return revive(self._admission.repeat.result)
-        with self._running():
+        with self._asking():
+            self._passage.admit()
+        if self._passage.repeat:
+            return revive(self._passage.repeat.result)
+        with attempted(self._passage, self._inside), watching():
             output = body()
         return self._finish(output)
 
     async def arun(self, body: Callable[[], Any], revive: Callable[[Any], Any]) -> Any:
-        await self._admission.aadmit()
-        if self._admission.repeat:
-            return revive(self._admission.repeat.result)
-        with self._running():
+        with self._asking():
+            await self._passage.aadmit()
+        if self._passage.repeat:
+            return revive(self._passage.repeat.result)
+        with attempted(self._passage, self._inside), watching():
             output = await body()
         return self._finish(output)
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
-        with self._admission.attempted(), self._scope.entered(), watching():
+    def _asking(self) -> Iterator[None]:
+        """A halt withdraws a waiting task's request. The caller should hear of the halt."""
+        try:
             yield
+        except Denied as denial:
+            if (cause := self._inside.halted) and cause is not denial:
+                raise cause from cause.__cause__
+            raise
 
     def _finish(self, output: Any) -> Any:
         # An agent's output can be rebuilt from its text; what a Flow's method returns cannot.
-        self._admission.returned(answer_in(output) if self._scope.agent else output)
+        record_result(self._passage, answer_in(output) if self._inside.agent else output)
         return output
 
 

@@ -16,12 +16,11 @@ from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 from crewai.tools.tool_usage import ToolUsage
 
-from sealtrail.crewai.admission import Admission
+from sealtrail.crewai.admission import attempted, record_result
 from sealtrail.crewai.names import marks_on, tool_name
-from sealtrail.crewai.scope import Position, Scope, current_scope
+from sealtrail.crewai.scope import Scope, current_scope
 from sealtrail.crewai.seams import AgentExecutor, notes, seam
 from sealtrail.errors import Denied
-from sealtrail.gate import Call
 from sealtrail.gate.seams import Original
 from sealtrail.trail import new_id
 
@@ -38,36 +37,20 @@ class Refusal(ToolFailure):
 
 def execute(scope: Scope, tool: Any, args: dict[str, Any], body: Callable[[], Any]) -> Any:
     """Decide, seal, run `body` and record how it ended."""
-    call_id, name, actor = new_id(), tool_name(tool), scope.actor or "Agent"
-
-    def call_at(position: Position) -> Call:
-        session = position.session
-        return Call(
-            "tool",
-            actor,
-            name,
-            args,
-            run=session.run,
-            task=position.task,
-            delegators=position.delegators,
-            marks=marks_on(tool),
-            record=session.options.records_steps,
-            id=call_id,
-        )
-
-    admission = Admission(scope, call_at)
-    admission.admit()
-    if admission.repeat:
-        return admission.repeat.result
-    inside = tuple(position._replace(call=call_id) for position in scope.positions)
-    with admission.attempted(), scope.child(positions=inside, tool=tool).entered():
+    call_id = new_id()
+    caller = scope if scope.actor else scope.child(actor="Agent")
+    passage = caller.passage(tool_name(tool), args, marks_on(tool), call_id=call_id)
+    passage.admit()
+    if passage.repeat:
+        return passage.repeat.result
+    with attempted(passage, scope.in_call(call_id, tool=tool)):
         result = body()
         if asyncio.iscoroutine(result):
             result = asyncio.run(result)
     if isinstance(result, ToolFailure):
-        admission.fail(ToolFailed(result.as_agent_message()))
+        passage.fail(ToolFailed(result.as_agent_message()))
     else:
-        admission.returned(result)
+        record_result(passage, result)
     return result
 
 
@@ -77,8 +60,7 @@ def _execute_for_agent(
     try:
         return execute(scope, tool, args, body)
     except Denied as denial:  # Also one from a guarded function or a crew inside the tool.
-        if denial.halt:
-            scope.positions[-1].session.halt(denial)
+        scope.halt_if_told(denial)
         return Refusal(message=f"This call was denied: {denial.reason}", code="policy_denied")
 
 

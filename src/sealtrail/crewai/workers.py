@@ -8,16 +8,24 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
 from sealtrail.crewai.names import marks_on
 from sealtrail.gate import Gate
 
-_pool = ThreadPoolExecutor(max_workers=4096, thread_name_prefix="sealtrail-crewai")
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max_workers=4096, thread_name_prefix="sealtrail-crewai")
+
+
+if hasattr(os, "register_at_fork"):  # A child would wait for threads that only its parent has.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def may_wait(gates: Iterable[Gate], tools_and_tasks: Iterable[Any]) -> bool:
@@ -37,4 +45,4 @@ def own_asyncio(module: ModuleType) -> ModuleType:
 
 async def in_own_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     work = partial(contextvars.copy_context().run, function, *args, **kwargs)
-    return await asyncio.get_running_loop().run_in_executor(_pool, work)
+    return await asyncio.get_running_loop().run_in_executor(_pool(), work)

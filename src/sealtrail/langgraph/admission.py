@@ -9,7 +9,6 @@ from typing import Any
 from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
-from sealtrail.errors import Denied
 from sealtrail.gate import ApprovalPending, NotPending, Request, answer
 from sealtrail.gate.drivers import aside
 from sealtrail.gate.passage import Passage
@@ -25,7 +24,7 @@ def admit(scope: Scope, passage: Passage) -> None:
         except ApprovalPending as pending:
             request = pending.request
         except Exception:
-            stop_if_halted(scope)
+            scope.stop_if_halted()
             raise
         _answer_or_pause(scope, passage, request)
 
@@ -37,14 +36,9 @@ async def aadmit(scope: Scope, passage: Passage) -> None:
         except ApprovalPending as pending:
             request = pending.request
         except Exception:
-            stop_if_halted(scope)
+            scope.stop_if_halted()
             raise
         await aside(_answer_or_pause, scope, passage, request)
-
-
-def stop_if_halted(scope: Scope) -> None:
-    if cause := scope.halted:
-        raise Halted(cause) from None
 
 
 def _answer_or_pause(scope: Scope, passage: Passage, request: Request) -> None:
@@ -57,7 +51,7 @@ def _answer_or_pause(scope: Scope, passage: Passage, request: Request) -> None:
         raise GraphInterrupt((interrupt,))
     said, trail = answer_in(answers[interrupt.id]), passage.next_gate.books.trail
     # NotPending: it was answered elsewhere a moment ago, and the first answer counts.
-    with scope.sessions[-1].recording(), suppress(NotPending):
+    with scope.session.recording(), suppress(NotPending):
         answer(trail, request.id, said.approved, by=said.by, reason=said.reason)
 
 
@@ -71,13 +65,13 @@ def report_error(scope: Scope, passage: Passage, error: BaseException) -> None:
         passage.pause()
     else:
         passage.fail(error)
-        if isinstance(error, Denied) and error.halt:  # From a guarded function, or a nested run.
-            scope.sessions[-1].halt(error)
+        scope.halt_if_told(error)
         if isinstance(error, Exception):
-            stop_if_halted(scope)
+            scope.stop_if_halted()
 
 
 async def report(passage: Passage, end: Callable[..., None], *args: Any) -> None:
+    """Call `end`, off the event loop if it will wait for the disk."""
     if passage.syncs:
         await aside(end, *args)
     else:

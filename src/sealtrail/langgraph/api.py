@@ -55,15 +55,11 @@ def instrument(
         raise BadInput(f"instrument takes a compiled graph, not a {type(graph).__name__}. {advice}")
     if marks_of(graph).names:
         raise BadInput("A run as a whole cannot be marked. Mark a node or a tool of this graph.")
-    options = Options(
-        open_gate(trail, policy, capture, approver, shadow),
-        name,
-        {} if metadata is None else metadata,
-        record,
-        prompts,
-        checked_options(manifest, timestamp),
-        timestamp,
-    )
+    if not isinstance(interrupts, bool):  # "false" would let whoever resumes the graph approve.
+        raise BadInput(f"`interrupts` is True or False, not {interrupts!r:.60}.")
+    gate = open_gate(trail, policy, capture, approver, shadow)
+    manifest = checked_options(manifest, timestamp)
+    options = Options(gate, name, metadata or {}, record, prompts, manifest, timestamp)
     install()
     outline = Outline(graph)
     for tool in outline.tools:

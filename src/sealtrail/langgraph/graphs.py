@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator
 from contextlib import aclosing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from langgraph._internal._config import patch_configurable
@@ -21,12 +22,12 @@ from sealtrail.langgraph.models import listening
 from sealtrail.langgraph.outline import name_of
 from sealtrail.langgraph.scope import IN_CONFIG, Execution, Halted, Scope, current_scope, scope_for
 from sealtrail.langgraph.seams import seam
-from sealtrail.langgraph.session import Binding, Session
+from sealtrail.langgraph.session import Binding, GraphSession
 from sealtrail.langgraph.turns import taking_turn
 
 _BINDING = "_sealtrail_binding"
 _END = object()
-_collector = threading.local()
+_collector = threading.local()  # Whether the garbage collector is running on this thread.
 gc.callbacks.append(lambda phase, _: setattr(_collector, "running", phase == "start"))
 
 
@@ -48,31 +49,24 @@ def _copy(original: Original, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Invocation:
+    """One call of `stream` or `astream`: a run of its own, or a part of the run around it."""
+
     def __init__(self, graph: Any, given: Any, config: Any, outer: Scope | None) -> None:
-        around = outer or Scope()
-        if around.halted:
-            raise Halted(around.halted)
-        sessions, silent, session = around.sessions, around.silent, None
-        binding = binding_of(graph)
-        if binding and not any(
-            binding.options.adds_nothing_to(each.options) for each in sessions if each not in silent
-        ):
+        scope = outer or Scope()
+        scope.stop_if_halted()
+        role = name_of(graph) or scope.actor
+        delegators = scope.positions[0].delegators if outer else ()
+        if outer and outer.positions[0].call and scope.actor not in (role, *delegators):
+            delegators = (*delegators, scope.actor)  # Its tool has handed the work on.
+            positions = (replace(at, delegators=delegators) for at in scope.positions)
+            scope = scope.child(positions=tuple(positions))
+        self.session = None
+        if (binding := binding_of(graph)) and not scope.run_to_join(binding.options):
             thread = ((config or {}).get("configurable") or {}).get("thread_id")
-            session = Session(binding, graph, given, thread, outer)
-            silent |= {each for each in sessions if binding.options.shares_trail(each.options)}
-            sessions = (*sessions, session)
-        role, delegators = name_of(graph) or around.actor, around.delegators
-        if around.call and around.actor != role and around.actor not in delegators:
-            delegators = (*delegators, around.actor)  # Its tool has handed the work on.
-        self._execution = Execution(graph, role, session)
-        self._outer, self.session = outer, session
-        self._scope = around.child(
-            sessions=sessions,
-            silent=silent,
-            executions=(*around.executions, self._execution),
-            actor=role,
-            delegators=delegators,
-        )
+            self.session = GraphSession(binding, graph, given, thread, outer)
+            scope = scope.in_run(self.session, delegators)
+        self._outer, self._execution = outer, Execution(graph, self.session)
+        self._scope = scope.child(executions=(*scope.executions, self._execution), actor=role)
 
     @contextmanager
     def step(self) -> Iterator[None]:

@@ -16,7 +16,6 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
-from sealtrail.langgraph.admission import stop_if_halted
 from sealtrail.langgraph.scope import Scope, current_scope
 from sealtrail.langgraph.states import message_content
 from sealtrail.trail.run import error_content
@@ -50,7 +49,7 @@ class _Listener(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         if begun := self._end(run_id):
-            with begun.scope.sessions[-1].recording():
+            with begun.scope.session.recording():
                 _record(begun, response)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
@@ -62,17 +61,17 @@ class _Listener(BaseCallbackHandler):
     def _begin(self, serialized: Any, prompt: list[Any], details: dict[str, Any]) -> None:
         metadata = details.get("metadata") or {}
         if scope := current_scope() or _nodes.get(metadata.get(_NODE, "")):
-            stop_if_halted(scope)
+            scope.stop_if_halted()
             model = metadata.get("ls_model_name") or (serialized or {}).get("name")
             begun = _Begun(
                 scope, model, metadata.get("ls_provider"), prompt, time.perf_counter_ns()
             )
             self._begun[details["run_id"]] = begun
-            scope.sessions[-1].model_calls.add(begun)
+            scope.session.model_calls.add(begun)
 
     def _end(self, run_id: UUID) -> _Begun | None:
         if begun := self._begun.pop(run_id, None):
-            begun.scope.sessions[-1].model_calls.discard(begun)
+            begun.scope.session.model_calls.discard(begun)
         return begun
 
 
@@ -106,7 +105,7 @@ def _record(begun: _Begun, response: LLMResult) -> None:
     scope.log("model.call", None, prompt=prompt, name=begun.model, meta=meta)
     if isinstance(reply, AIMessage) and reply.tool_calls:
         if reply.text:
-            scope.sessions[-1].thoughts[str(reply.tool_calls[0]["id"])] = str(reply.text)
+            scope.session.thoughts[str(reply.tool_calls[0]["id"])] = str(reply.text)
     elif reply is not None:
         answer = str(reply.text) if isinstance(reply, BaseMessage) else reply
         scope.log("step", {"thought": "", "answer": answer})

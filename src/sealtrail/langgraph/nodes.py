@@ -124,7 +124,7 @@ class _Attempt:
             args, rerun = _arguments(body, task.input), self.outside.rerun
             key = rerun.key("task", task.name) if rerun else None
             self.passage = self.outside.passage(task.name, args, node.marks, key=key, task=node)
-            self._inside = self.outside.child(task=node, call=None)
+            self._inside = self.outside.in_task(node)
         if self._rerun:
             tally_numbers(config)
         follow(config, self._inside)

@@ -14,7 +14,7 @@ from sealtrail.errors import RecordingFailed
 from sealtrail.evidence import Manifest, attest
 from sealtrail.gate import Series
 from sealtrail.gate.options import Options
-from sealtrail.gate.passage import Host
+from sealtrail.gate.place import Session
 from sealtrail.langgraph.outline import name_of
 from sealtrail.langgraph.states import brief, fields_of
 from sealtrail.trail import Run
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from sealtrail.langgraph.scope import Scope
 
 
-# The collector must not end a run by finalizing its parts, as it may strike during a commit.
-_open: set[Session] = set()
+# Keeps open runs from the garbage collector. It would end one wherever it happened to run, even
+# in the middle of a commit.
+_open: set[GraphSession] = set()
 
 
 class Abandoned(Exception):
@@ -44,26 +45,24 @@ class Binding:
         return self
 
 
-class Session(Host):
+class GraphSession(Session):
     """One invocation of an instrumented graph."""
 
     def __init__(
         self, binding: Binding, graph: Any, given: Any, thread: object, outer: Scope | None
     ) -> None:
-        self.options = options = binding.options
+        options = binding.options
         inputs = fields_of(given)
         meta: dict[str, Any] = {"framework": "langgraph", "input_keys": sorted(inputs)}
-        if parent := outer.sessions[-1].run if outer else options.trail.current_run:
+        if parent := outer.session.run if outer else options.trail.current_run:
             meta["parent_run"] = parent.id
         content = {**binding.outline, "inputs": inputs}
         if thread is not None:  # It is often a user's id, so it is content and can be erased.
             content["thread"] = thread
-        name = options.name or name_of(graph) or "langgraph"
-        run = options.trail.run(name, options.metadata, content=content, meta=meta)
-        super().__init__(options.gate, run)
-        binding.last_run = run
+        super().__init__(options, name_of(graph) or "langgraph", content, meta)
+        binding.last_run = self.run
         self.outer = outer
-        self.interrupts = binding.interrupts and options.gate.approver is None
+        self.waits = not binding.interrupts or options.gate.approver is not None
         self.series: Series | None = None
         self.thoughts: dict[str, str] = {}  # What a model said with a tool call, by the call's id.
         self.model_calls: set[object] = set()  # Those under way.

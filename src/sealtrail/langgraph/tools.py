@@ -19,7 +19,7 @@ from langgraph.types import Command
 from sealtrail.errors import BadInput, Denied
 from sealtrail.gate.passage import Passage
 from sealtrail.gate.seams import Original
-from sealtrail.langgraph.admission import aadmit, admit, report, report_error, stop_if_halted
+from sealtrail.langgraph.admission import aadmit, admit, report, report_error
 from sealtrail.langgraph.arguments import arguments, drawn_defaults
 from sealtrail.langgraph.failures import describe, revive
 from sealtrail.langgraph.interrupts import is_request
@@ -49,9 +49,9 @@ def _tool_chosen(
 ) -> Any:
     """Middleware and graphs that a node builds bring tools that `instrument` could not see."""
     if tool and (scope := current_scope()):
-        with scope.sessions[-1].recording():
+        with scope.session.recording():
             check_tool(tool, enforced=scope.enforced)
-        stop_if_halted(scope)
+        scope.stop_if_halted()
     return original(node, call, runtime, tool)
 
 
@@ -171,7 +171,7 @@ class _Use:
         if self._tool_call_id is not None and not self._recalled:
             seen = self.output.content if isinstance(self.output, ToolMessage) else self.output
             step = {
-                "thought": self._scope.sessions[-1].thoughts.pop(self._tool_call_id, ""),
+                "thought": self._scope.session.thoughts.pop(self._tool_call_id, ""),
                 "action": self._tool.name,
                 "input": self._args,
                 "observation": brief(seen),
@@ -218,7 +218,7 @@ class _Use:
             tool, body, args, kwargs, config=self._config, tool_call_id=self._tool_call_id
         )
         if rerun:
-            stop_if_halted(scope)
+            scope.stop_if_halted()
             if rerun.paused:  # A straggler, which the node's next run will call again.
                 raise GraphInterrupt(())
             drawn = [name for name in drawn_defaults(tool, self._given) if name in shown]
@@ -250,7 +250,7 @@ class _Use:
 
     @contextmanager
     def _running(self, passage: Passage) -> Iterator[None]:
-        inside = self._scope.child(call=self._id, tallies=(*self._scope.tallies, self._tally))
+        inside = self._scope.in_call(self._id, tallies=(*self._scope.tallies, self._tally))
         try:
             with inside.entered(), passage.running():
                 yield

@@ -16,13 +16,13 @@ from langgraph.types import Command
 
 from sealtrail.gate import Series
 from sealtrail.gate.identity import fingerprint
-from sealtrail.langgraph.session import Session
+from sealtrail.langgraph.session import GraphSession
 
 _PREFIX = "__sealtrail__"
 
 
 @contextmanager
-def taking_turn(session: Session | None, loop: Any) -> Iterator[None]:
+def taking_turn(session: GraphSession | None, loop: Any) -> Iterator[None]:
     """Around the loop's first step, which applies its input to the checkpoint."""
     if session is None or not loop.checkpointer:
         if session and session.outer and session.outer.rerun:  # It begins again with that node.
