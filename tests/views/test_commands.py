@@ -12,12 +12,14 @@ import pytest
 from rich.cells import cell_len
 from support.command import python, sealtrail
 from support.sample import log_oddities, tamper, write_sample
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from sealtrail import Trail
 from sealtrail.cli import build
 from sealtrail.errors import BadInput, SealtrailError, Tampered
 from sealtrail.text import visible
+from sealtrail.views import as_data, run_tree
 
 APP = build()
 COMMAND = [sys.executable, "-m", "sealtrail"]
@@ -112,8 +114,7 @@ def test_a_cut_list_says_how_to_go_on(path, sample):
     assert "10 of 45 records" in call("show", path, sample.refunds, "-n", 10).stderr
 
 
-def test_only_a_terminal_gets_a_list_that_was_cut_unasked(path, monkeypatch):
-    monkeypatch.setattr("sealtrail.views.tasks._STRETCH", 100)
+def test_only_a_terminal_gets_a_list_that_was_cut_unasked(path):
     with Trail(path) as trail:
         for number in range(210):
             with trail.run(f"run-{number}"):
@@ -315,6 +316,56 @@ def test_the_shell_completes_runs_and_kinds_and_nothing_unsafe(path, sample):
     assert complete("query audit.db --kind tool.e") == ["tool.end", "tool.error"]
     assert sorted(complete("query audit.db --actor ")) == ["Billing", "Support", "auditor"]
     assert complete("show missing.db ") == []
+
+
+def test_each_command_starts_with_its_own_module_alone():
+    everything = get_command(APP).commands
+    for name in everything:
+        loaded = get_command(build(name)).commands
+        assert name in loaded
+        assert len(loaded) <= 4
+    assert get_command(build("--help")).commands.keys() == everything.keys()
+
+
+def test_show_prints_the_whole_tree_as_json(path, sample):
+    with Trail(path) as trail:
+        for run in (sample.refunds, sample.hostile, sample.unfinished):
+            assert data("show", path, run) == as_data(run_tree(trail, run))
+
+
+def test_tasks_without_ids_each_get_their_own_end(path):
+    with Trail(path) as trail, trail.run():
+        trail.log("task.start", name="sum")  # It never ends.
+        for number in range(3):
+            trail.log("task.start", name="sum")
+            trail.log("task.end", number, name="sum")
+    for options in ((), ("-n", 9)):
+        tasks = data("tasks", path, *options)
+        assert [task["end"] and task["end"]["content"] for task in tasks] == [None, 0, 1, 2]
+
+
+def test_indentation_does_not_multiply_deep_json(path):
+    nested = "leaf"
+    for _ in range(50):
+        nested = {"child": nested}
+    with Trail(path) as trail:
+        trail.log("note", [nested] * 100)
+        trail.log("note", {"a": [1]})
+    assert len(call("query", path, "--index", 0).stdout) < 100_000
+    assert '  "a": [\n' in call("query", path, "--index", 1).stdout
+
+
+@pytest.mark.parametrize("command", ["report", "export"])
+def test_sigterm_leaves_no_draft(path, sample, command):
+    program = """
+        import os, signal
+        from sealtrail import Trail
+        from sealtrail.cli import main
+        Trail.verify = lambda *given: os.kill(os.getpid(), signal.SIGTERM)
+        main()
+    """
+    assert python(program, command, path, "-o", path.with_name("out")).returncode == 143
+    assert os.listdir(path.parent) == ["audit.db"]
 
 
 def test_help_loads_nothing_heavy():

@@ -11,12 +11,12 @@ from markdown_it import MarkdownIt
 from support.sample import HOSTILE, log_oddities, tamper, write_sample
 
 from sealtrail import Trail
+from sealtrail.cli.destination import writing_to
 from sealtrail.errors import BadInput
 from sealtrail.text import visible
 from sealtrail.trail.record import LEAF, seal_entry
 from sealtrail.views import FORMATS, Selection, VerifiedReading, export
 from sealtrail.views.exports import write_export
-from sealtrail.views.output import replacing
 
 EVERYTHING, STEPS = Selection(), Selection("step")
 
@@ -201,7 +201,7 @@ def test_a_file_is_private_and_appears_whole_or_not_at_all(path, tmp_path):
     target.write_text("old")
 
     def write(failure=None):
-        with replacing(target, Trail(path)) as file:
+        with writing_to(target, Trail(path)) as file:
             file.write(b"new")
             if failure:
                 raise failure
@@ -221,6 +221,6 @@ def test_no_trail_or_key_is_ever_written_over(path, tmp_path, home):
         os.link(path, tmp_path / "hard")
         names = ("audit.db", "audit.db-wal", "audit.db-journal", "soft", "hard", "other.db", ".")
         for target in (*(tmp_path / name for name in (*names, "no/folder")), home / "signing.key"):
-            with pytest.raises(BadInput), replacing(target, trail):
+            with pytest.raises(BadInput), writing_to(target, trail):
                 pass
         assert trail.verify()

@@ -4,6 +4,7 @@ import re
 import shutil
 import threading
 import time
+from hashlib import sha256
 
 import pytest
 from support.sample import HOSTILE, tamper, write_sample
@@ -12,7 +13,7 @@ from support.stores import sql
 from sealtrail import Trail, evidence, gate
 from sealtrail.memory import Memory
 from sealtrail.store import COLUMNS, ConnectionLost
-from sealtrail.trail.record import LEAF, seal_entry
+from sealtrail.trail.record import BODY, DIGEST, LEAF, SALT, seal_entry
 from sealtrail.web import pages, search, watch
 
 SECTIONS = ["/", "/runs", "/approvals", "/decisions", "/search", "/limits", "/memory", "/stop"]
@@ -76,6 +77,16 @@ def test_what_a_run_did_is_shown(path, dashboard, tmp_path):
     assert evidence.verify_file(saved)
 
 
+def test_no_spelling_of_no_puts_content_in_a_bundle(trail, location, dashboard):
+    with trail.run():
+        trail.log("note", "private")
+    client = dashboard(location)
+    assert "private" in client.get("/bundles/last").text
+    for word, status in {"no": 200, "No": 200, "false": 400, "0": 400}.items():
+        response = client.get("/bundles/last", params={"content": word})
+        assert (response.status_code, "private" in response.text) == (status, False)
+
+
 def test_mistakes_get_a_page_that_names_them(trail, location, dashboard):
     trail.log("note", "x")
     client = dashboard(location)
@@ -85,7 +96,7 @@ def test_mistakes_get_a_page_that_names_them(trail, location, dashboard):
         ("/records/-1", 400, "number of a record"),
         (f"/search?before={'9' * 30}", 400, "number of a record"),
         ("/search?since=whenever", 400, "whenever"),
-        ("/runs?meta=prod", 400, "key=value"),
+        ("/runs?meta=prod", 400, "KEY=VALUE"),
         ("/runs?status=odd", 400, "one of finished"),
         ("/memory/none", 404, "no memory"),
         ("/policies/none", 404, "not in this trail"),
@@ -114,8 +125,9 @@ def test_search_goes_on_from_where_it_stopped(trail, location, dashboard, monkey
     assert "to the first of 500 records" in words(response)
 
 
-def test_a_long_run_is_paged_both_ways(trail, location, dashboard, monkeypatch):
-    monkeypatch.setattr(pages, "RUN_RECORDS", 4)
+@pytest.mark.parametrize("limit", [("RUN_RECORDS", 4), ("RUN_BYTES", 100), ("RUN_BYTES", 1)])
+def test_a_long_run_is_paged_both_ways(trail, location, dashboard, monkeypatch, limit):
+    monkeypatch.setattr(pages, *limit)
     with trail.run("long"):
         for number in range(10):
             trail.log("step", {"thought": f"thought-{number}"}, wait=False)
@@ -186,6 +198,9 @@ def test_a_misplaced_agent_does_not_resume_them_all(trail, location, dashboard):
     client = dashboard(location)
     client.post("/stop")
     assert client.post("/resume", data={"agnet": "Billing"}).status_code == 400
+    form = {"Content-Type": "application/x-www-form-urlencoded"}  # As `curl -d` sends anything.
+    for body in ('{"agent": "Billing"}', "Billing", "agent=Billing&agent="):
+        assert client.post("/resume", content=body, headers=form).status_code == 400
     assert client.post("/resume?agent=Billing").status_code == 400
     assert len(gate.stops(trail)) == 1
 
@@ -301,6 +316,29 @@ def test_a_page_proves_what_it_shows(path, dashboard, reaches, rare_checks):
         path, "UPDATE records SET actor = ?, leaf = ? WHERE idx = 0", row[8], seal_entry(row[:LEAF])
     )
     assert 'data-status="tampered"' in client.get("/search?kind=note").text
+
+
+def test_the_arguments_beside_a_decision_are_proved(path, dashboard, reaches, rare_checks):
+    with Trail(path) as trail:
+        for index in range(128):  # A stored node hides record 64 from the proof of record 63.
+            kind = {63: "decision", 64: "tool.start"}.get(index, "other")
+            trail.log(kind, {"amount": 900}, outcome="flag", meta={"action": "tool"}, wait=False)
+        row = list(trail.get(64).row)
+    reaches(client := dashboard(path), "intact")
+    row[BODY] = row[BODY].replace(b"900", b"9")
+    row[DIGEST] = sha256(row[SALT] + row[BODY]).digest()
+    forged = row[BODY], row[DIGEST], seal_entry(row[:LEAF])
+    tamper(path, "UPDATE records SET body = ?, digest = ?, leaf = ? WHERE idx = 64", *forged)
+    assert GREEN not in client.get("/decisions").text
+
+
+def test_the_list_of_runs_does_not_look_through_a_long_one(trail, location, dashboard, monkeypatch):
+    monkeypatch.setattr(search, "SECONDS", 0)
+    monkeypatch.setattr(search, "_STRIDE", 5)
+    with trail.run("long"):
+        for _ in range(20):
+            trail.log("note", wait=False)
+    assert "long" in words(dashboard(location).get("/runs"))
 
 
 def test_pages_do_not_wait_for_a_database_that_is_known_to_be_down(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -21,6 +20,17 @@ _SECTIONS = {
     "Read": ["inspect", "runs", "query", "memory", "serve", "tokens"],
     "Prove": ["verify", "prove", "report", "export", "timestamp", "otel"],
     "Maintain": ["keys", "annotate", "erase", "copy"],
+}
+# The commands that have no module of their own name.
+_MODULE_OF = {
+    "resume": "stop",
+    "tools": "mcp",
+    "show": "runs",
+    "tasks": "runs",
+    "steps": "runs",
+    "tail": "query",
+    "checkpoint": "verify",
+    "restore": "keys",
 }
 
 
@@ -42,7 +52,8 @@ class _Root(TyperGroup):
             raise
 
 
-def build() -> typer.Typer:
+def build(wanted: str = "") -> typer.Typer:
+    """The application. If `wanted` is a command, only its module is loaded, which is quicker."""
     app = typer.Typer(
         name="sealtrail",
         cls=_Root,
@@ -59,14 +70,15 @@ def build() -> typer.Typer:
         ] = False,
     ) -> None: ...
 
-    for section, modules in _SECTIONS.items():
-        for module in modules:
-            commands: typer.Typer = import_module(f"sealtrail.cli.commands.{module}").app
-            for command in commands.registered_commands:
-                command.rich_help_panel = section
-            for group in commands.registered_groups:
-                group.rich_help_panel = section
-            app.add_typer(commands)
+    sections = {module: section for section, modules in _SECTIONS.items() for module in modules}
+    only = _MODULE_OF.get(wanted, wanted)
+    for module in [only] if only in sections else sections:
+        commands: typer.Typer = import_module(f"sealtrail.cli.commands.{module}").app
+        for command in commands.registered_commands:
+            command.rich_help_panel = sections[module]
+        for group in commands.registered_groups:
+            group.rich_help_panel = sections[module]
+        app.add_typer(commands)
     return app
 
 
@@ -74,7 +86,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # What the locale lacks is spelled out.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        build()()
+        build(*sys.argv[1:2])()
     except SystemExit as stop:
         # Typer exits with 1 on a closed pipe, which here would mean "tampered".
         if isinstance(stop.__context__, BrokenPipeError):
@@ -82,9 +94,8 @@ def main() -> None:
         raise
     except SealtrailError as error:
         fail(str(error), 1 if isinstance(error, Tampered) else 2)
-    except MemoryError:
+    except MemoryError as error:
+        error.__traceback__ = None  # Its frames hold the memory that the message needs.
         fail("There is not enough memory for this input. Use a machine with more.", 2)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         fail(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}.", 2)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -16,27 +17,31 @@ from sealtrail.errors import BadInput
 from sealtrail.text import visible
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from sealtrail.trail import Trail, Verdict
 
-    from sealtrail.trail import Trail
 
-TrailArgument = Annotated[
-    str,
-    typer.Argument(metavar="TRAIL", help="A trail's path or PostgreSQL URL.", show_default=False),
-]
+def option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
+    """An option that takes a value, which the help calls `metavar`."""
+    return typer.Option(*names, metavar=metavar, help=text, **settings)
+
+
+def argument(metavar: str, text: str, show_default: bool = False, **settings: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=show_default, **settings)
+
+
+TrailArgument = Annotated[str, argument("TRAIL", "A trail's path or PostgreSQL URL.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 KeyOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="VKEY", help="Trust only this verifier key, or the keys in this file."),
+    list[str] | None, option("VKEY", "Trust only this verifier key, or the keys in this file.")
 ]
 By = Annotated[str | None, typer.Option(help="Who does this.", show_default="your user name")]
 Reason = Annotated[str, typer.Option(help="Why, for the record.", show_default=False)]
 Headers = Annotated[
     list[str] | None,
-    typer.Option(
+    option(
+        "'NAME: VALUE'",
+        "An HTTP header to send. ${NAME} in it is read from the environment.",
         "--header",
-        metavar="'NAME: VALUE'",
-        help="An HTTP header to send. ${NAME} in it is read from the environment.",
     ),
 ]
 EXIT_CODES = {"intact": 0, "tampered": 1, "missing": 2, "untrusted": 3}
@@ -49,6 +54,33 @@ def open_trail(location: str, *, write: bool = False) -> Trail:
     trail = Trail(location, readonly=True)
     trail.readonly = not write
     return trail
+
+
+@contextmanager
+def until_reader_leaves() -> Iterator[None]:
+    """A reader that has had enough, as `head` does, is no error. Typer would exit with 1."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def reading(location: str) -> Iterator[Trail]:
+    """A trail whose records are about to be printed."""
+    with open_trail(location) as trail, until_reader_leaves():
+        yield trail
+
+
+@contextmanager
+def cleaning_up_on_sigterm() -> Iterator[None]:
+    """Schedulers end slow work with SIGTERM. An unfinished file is then removed, as on Ctrl-C."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def parse_headers(typed: list[str] | None) -> dict[str, str]:
@@ -66,16 +98,17 @@ def parse_headers(typed: list[str] | None) -> dict[str, str]:
     return headers
 
 
-def console(*, stderr: bool = False) -> Console:
-    """A console that reads no markup in what it prints. Pass untrusted text through `visible`."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
 def say(text: str, style: str | None = None, *, stderr: bool = False) -> None:
     """Print a message as text, unwrapped, so that keys and paths can be copied."""
     typer.secho(visible(text, keep_lines=True), fg=style, err=stderr)
+
+
+def say_signer(verdict: Verdict) -> None:
+    """Whose trail a verdict is of, and what else a reader should know of it."""
+    if verdict.checkpoint:
+        say(f"  origin  {verdict.checkpoint.origin}\n  signer  {verdict.checkpoint.signer}")
+    for note in verdict.notes:
+        say(f"  note    {note}")
 
 
 def print_json(value: object) -> None:
@@ -84,8 +117,8 @@ def print_json(value: object) -> None:
 
 def without_passwords(message: str) -> str:
     """For errors that quote an argument, which may be a URL typed in the wrong place."""
-    for argument in sys.argv[1:]:
-        for found in re.finditer(r"://[^:/]*(:.+@)|(password=[^&]+)", argument):
+    for typed in sys.argv[1:]:
+        for found in re.finditer(r"://[^:/]*(:.+@)|(password=[^&]+)", typed):
             message = message.replace(found[found.lastindex or 0], "@" if found[1] else "password")
     return message
 
@@ -101,9 +134,10 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
+    from rich.console import Console
     from rich.progress import Progress
 
-    bar = Progress(console=console(stderr=True), transient=True, redirect_stdout=False)
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task(label)
 
     def report(done: int, total: int) -> None:

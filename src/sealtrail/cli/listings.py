@@ -1,4 +1,4 @@
-"""How records, runs and tasks look in a terminal."""
+"""How records, runs, tasks and steps look in a terminal."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from sealtrail.cli.screen import Column, Screen, Span
 from sealtrail.text import count
 from sealtrail.trail import Record
 from sealtrail.views import RunInfo, TaskInfo
-from sealtrail.views.words import absence, content_line, duration, gist, line, spelled
+from sealtrail.views.words import absence, content_line, duration, gist, line, spelled, step_parts
 
 ID_LENGTH = 8
 ALTERED = ("ALTERED", "red")
@@ -101,13 +101,18 @@ def _briefly(time: datetime) -> str:
     return when(time, "%H:%M:%S" if today else "%Y-%m-%d %H:%M")
 
 
-def print_heading(screen: Screen, record: Record, *rest: Span) -> None:
+def _print_heading(screen: Screen, record: Record, *rest: Span) -> None:
     mark: list[Span] = [] if record.consistent else [" ", ALTERED]
     screen.title((f"#{record.index} ", "dim"), *rest, *mark)
 
 
-def print_record(screen: Screen, record: Record) -> None:
-    print_heading(screen, record, (record.kind, "bold"))
+def print_whole_records(screen: Screen, records: Iterable[Record]) -> None:
+    for record in screen.apart(records):
+        _print_record(screen, record)
+
+
+def _print_record(screen: Screen, record: Record) -> None:
+    _print_heading(screen, record, (record.kind, "bold"))
     content = record.content
     screen.fields(
         [
@@ -186,10 +191,15 @@ def print_tasks(screen: Screen, tasks: Iterable[TaskInfo]) -> None:
     screen.table(columns, map(row, tasks))
 
 
-def print_task(screen: Screen, task: TaskInfo) -> None:
+def print_whole_tasks(screen: Screen, tasks: Iterable[TaskInfo]) -> None:
+    for task in screen.apart(tasks):
+        _print_task(screen, task)
+
+
+def _print_task(screen: Screen, task: TaskInfo) -> None:
     took = f" in {duration(task.duration_us)}" if task.duration_us is not None else ""
     state = ALTERED if task.altered else status(task.status)
-    print_heading(screen, task.start, (task.name or "task", "bold"), " ", state, took)
+    _print_heading(screen, task.start, (task.name or "task", "bold"), " ", state, took)
     asked = task.asked if isinstance(task.asked, dict) else {"description": whole(task.start)}
     screen.fields(
         [
@@ -205,6 +215,21 @@ def print_task(screen: Screen, task: TaskInfo) -> None:
         ],
         indent=2,
     )
+
+
+def print_steps(screen: Screen, steps: Iterable[Record], *, full: bool) -> None:
+    for step in screen.apart(steps):
+        about: list[Span] = [(step.actor or "step", "bold"), "  ", (zoned(step.time), "dim")]
+        _print_heading(screen, step, *about, *(["  ", short_id(step.run)] if step.run else []))
+        parts = step_parts(step) or {"content": whole(step)}
+        fields: list[tuple[str, Span | None]] = [
+            (part.capitalize().ljust(len("observation")), spelled(value) if full else line(value))
+            for part, value in parts.items()
+        ]
+        if tool := step.meta.get("claimed_tool"):
+            claim = f"The model wrote a result of {line(tool)} itself"
+            fields.append(("Finding", (claim, "yellow")))
+        screen.fields(fields, indent=2)
 
 
 def whole(record: Record | None) -> str:

@@ -4,21 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sealtrail.cli.listings import (
-    ALTERED,
-    print_heading,
-    short_id,
-    status,
-    tokens,
-    whole,
-    work,
-    zoned,
-)
+from sealtrail.cli.listings import ALTERED, status, tokens, whole, work, zoned
 from sealtrail.cli.screen import Column, Screen, Span
+from sealtrail.jsondata import mapping
 from sealtrail.text import count
-from sealtrail.trail import Record
 from sealtrail.views import DecisionInfo, Node, RunTree
-from sealtrail.views.model import mapping, word
+from sealtrail.views.model import word
 from sealtrail.views.words import (
     absence,
     content_line,
@@ -74,7 +65,9 @@ def print_run(screen: Screen, tree: RunTree, *, full: bool) -> None:
         ]
         draw = _Tree(screen, full).rows
         rows = (row for node in tree.nodes for row in draw(node, "", "", None))
-        screen.table(columns, rows, sample=2**20)
+        figures = zip(*(_figures(node) for _, node in tree.walk()), strict=True)
+        widths = [max(map(len, column)) for column in figures]
+        screen.table(columns, rows, sample=0, widths=[*widths, 0])
     if tree.findings:
         screen.line()
         screen.line(("Findings", "yellow"))
@@ -91,12 +84,8 @@ class _Tree:
         self._screen, self._full = screen, full
 
     def rows(self, node: Node, stem: str, below: str, actor: str | None) -> Iterator[Row]:
-        yield [
-            (str(node.index), "dim"),
-            duration(node.duration_us),
-            f"{node.tokens:,}" if node.tokens else "",
-            [(stem, "dim"), *_title(node, actor, self._full)],
-        ]
+        index, took, used = _figures(node)
+        yield [(index, "dim"), took, used, [(stem, "dim"), *_title(node, actor, self._full)]]
         margin = below + ("│  " if node.children else "  ")
         for detail in _details(node, self._full):
             yield from self._detail(margin, margin, detail)
@@ -114,6 +103,10 @@ class _Tree:
         for piece in self._screen.wrapped(text, taken) if self._full else [text]:
             yield ["", "", "", [(stem, "dim"), (f"{label} ", style or "dim"), piece]]
             stem, label = below, " " * len(label)
+
+
+def _figures(node: Node) -> tuple[str, str, str]:
+    return str(node.index), duration(node.duration_us), f"{node.tokens:,}" if node.tokens else ""
 
 
 def _title(node: Node, actor: str | None, full: bool) -> Line:
@@ -187,16 +180,3 @@ def _decided(decision: DecisionInfo) -> Detail:
     reason = ": ".join(filter(None, (decision.reason, decision.detail)))
     style = "yellow" if decision.shadow else status(outcome)[1]
     return verb, grounds(decision.policy, reason), style
-
-
-def print_step(screen: Screen, step: Record, *, full: bool) -> None:
-    about: Line = [(step.actor or "step", "bold"), "  ", (zoned(step.time), "dim")]
-    print_heading(screen, step, *about, *(["  ", short_id(step.run)] if step.run else []))
-    parts = step_parts(step) or {"content": whole(step)}
-    fields: list[tuple[str, Span | None]] = [
-        (part.capitalize().ljust(len("observation")), spelled(value) if full else line(value))
-        for part, value in parts.items()
-    ]
-    if tool := step.meta.get("claimed_tool"):
-        fields.append(("Finding", (f"The model wrote a result of {line(tool)} itself", "yellow")))
-    screen.fields(fields, indent=2)

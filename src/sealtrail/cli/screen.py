@@ -103,14 +103,16 @@ class Screen:
         shown = [columns[n] for n in kept]
         cells = ([self._cell(row[n]) for n in kept] for row in rows)
         first = [[[(column.title, "dim")] for column in shown], *islice(cells, sample)]
+        # In a pipe, text at the end of a line is neither cut nor padded, so it is not measured.
+        measured = kept if self.width or shown[-1].right else kept[:-1]
         sizes = [
             max(widths[n] if widths else 0, *(_length(row[place]) for row in first))
-            for place, n in enumerate(kept)
+            for place, n in enumerate(measured)
         ]
         if self.width:
             _share(sizes, shown, self.width)
         else:
-            sizes = [min(size, 100) for size in sizes]
+            sizes = [min(size, 100) for size in sizes] + [0]
         for row in chain(first, cells):
             while row and not any(text for text, _ in row[-1]):
                 row.pop()
@@ -120,7 +122,7 @@ class Screen:
         return [self._parts(span) for span in (cell if isinstance(cell, list) else [cell])]
 
     def _fitted(self, cell: list[tuple[str, str]], column: Column, size: int) -> str:
-        spare = size - _length(cell)
+        spare = size - _length(cell) if size else 0
         if spare < 0 and self.width and column.least is not None:
             cell = self._cut(cell, size)
         text = "".join(self._paint(*span) for span in cell)

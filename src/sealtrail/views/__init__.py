@@ -10,7 +10,16 @@ from sealtrail.views.exports import FORMATS, Exported, export
 from sealtrail.views.model import Page, as_data
 from sealtrail.views.overview import Overview, Usage, UsageRow, overview, usage
 from sealtrail.views.records import Selection, follow, list_records
-from sealtrail.views.runs import RUN_STATUSES, NoSuchRun, RunInfo, find_run, get_run, list_runs
+from sealtrail.views.runs import (
+    RUN_STATUSES,
+    NoSuchRun,
+    RunInfo,
+    every_run,
+    find_run,
+    get_run,
+    list_runs,
+    parse_metadata,
+)
 from sealtrail.views.tasks import TaskInfo, every_task, list_tasks
 from sealtrail.views.times import parse_time
 from sealtrail.views.tree import Node, RunTree, run_tree
@@ -33,6 +42,7 @@ __all__ = [
     "UsageRow",
     "VerifiedReading",
     "as_data",
+    "every_run",
     "every_task",
     "export",
     "find_run",
@@ -43,6 +53,7 @@ __all__ = [
     "list_runs",
     "list_tasks",
     "overview",
+    "parse_metadata",
     "parse_time",
     "run_tree",
     "usage",

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from sealtrail.jsondata import mapping
 from sealtrail.trail import Record, Trail
-from sealtrail.views.model import Page, any_altered, mapping, word
-from sealtrail.views.records import Labels, Selection, list_records
+from sealtrail.views.model import Page, any_altered, word
+from sealtrail.views.records import Labels, Selection, list_records, records_at
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,18 @@ class DecisionInfo:
     shadow: bool
     """It was recorded and not enforced."""
     halt: bool
-    args: Any
-    """`None` if erased or not stored."""
     altered: bool
+    _start: Record | None = None
+
+    @property
+    def args(self) -> Any:
+        """`None` if erased or not stored."""
+        return mapping(self.record.content).get("args", self._start and self._start.content)
 
 
 def describe_decision(record: Record, start: Record | None = None) -> DecisionInfo:
     """`start` is that of the call, which holds its arguments if it ran."""
-    meta, content = record.meta, mapping(record.content)
+    meta = record.meta
     policies = meta.get("policies")
     return DecisionInfo(
         record=record,
@@ -48,12 +53,12 @@ def describe_decision(record: Record, start: Record | None = None) -> DecisionIn
         policy=word(meta, "policy"),
         policies=list(map(str, policies)) if isinstance(policies, list) else [],
         reason=word(meta, "reason"),
-        detail=word(content, "detail"),
+        detail=word(mapping(record.content), "detail"),
         by=word(meta, "by"),
         shadow=meta.get("shadow") is True,
         halt=meta.get("halt") is True,
-        args=content.get("args", start.content if start else None),
         altered=any_altered(record, start),
+        _start=start,
     )
 
 
@@ -70,13 +75,15 @@ def list_decisions(
     """Decisions, newest first. `outcome=("flag", "deny")` gives those that want a look."""
     selection = Selection("decision", actor, name, run, outcome=outcome)
     page = list_records(trail, selection, limit=limit, before=before)
-    return Page([describe_decision(each, _start(trail, each)) for each in page.items], page.before)
+    # A call's start is sealed right after its decision.
+    following = records_at(trail, [decision.index + 1 for decision in page.items])
+    described = [
+        describe_decision(decision, _if_start_of(decision, following.get(decision.index + 1)))
+        for decision in page.items
+    ]
+    return Page(described, page.before)
 
 
-def _start(trail: Trail, decision: Record) -> Record | None:
-    """A call's start is sealed right after its decision."""
-    for record in trail.query(start=decision.index + 1, end=decision.index + 2):
-        same = (record.task, record.call) == (decision.task, decision.call)
-        if same and record.kind == f"{word(decision.meta, 'action')}.start":
-            return record
-    return None
+def _if_start_of(decision: Record, record: Record | None) -> Record | None:
+    start = f"{word(decision.meta, 'action')}.start", decision.task, decision.call
+    return record if record and (record.kind, record.task, record.call) == start else None

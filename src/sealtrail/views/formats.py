@@ -17,6 +17,7 @@ import msgspec
 
 from sealtrail.text import count, utc, visible
 from sealtrail.trail import Verdict
+from sealtrail.views.words import json_text
 
 Row = dict[str, Any]
 """`Record.to_dict()`, with `integrity`."""
@@ -155,7 +156,7 @@ def _as_text(value: Any) -> str:
     """Text with nothing hidden in it. Other values are JSON, which has its own escapes."""
     if isinstance(value, str):
         return visible(value.replace("\r\n", "\n"), keep_lines=True)
-    text = msgspec.json.format(_encode(value), indent=0).decode()
+    text = json_text(value)
     return text if visible(text) == text else json.dumps(value)
 
 

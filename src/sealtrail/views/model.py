@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import datetime
+from functools import cache
 from itertools import islice
 from typing import Any, Generic, Literal, TypeVar
 
 from sealtrail.errors import BadInput
+from sealtrail.jsondata import mapping as mapping  # For otel/spans.py.
 from sealtrail.trail import Record
 
 T = TypeVar("T")
@@ -42,10 +44,6 @@ def word(values: Mapping[str, Any], key: str) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 def ending(end: Record) -> Literal["finished", "paused", "failed"]:
     """How a task or a call ended, by its `.end` or `.error` record."""
     if end.kind.endswith(".error"):
@@ -66,5 +64,17 @@ def as_data(view: Any) -> Any:
     if isinstance(view, Record):
         return view.to_dict() if view.consistent else {**view.to_dict(), "altered": True}
     if is_dataclass(view):
-        return {field.name: as_data(getattr(view, field.name)) for field in fields(view)}
+        return {name: as_data(part) for name, part in parts_of(view)}
     return view
+
+
+def parts_of(view: Any) -> Iterator[tuple[str, Any]]:
+    """A view's public fields and properties, by name."""
+    kind: type = type(view)
+    return ((name, getattr(view, name)) for name in _public_names(kind))
+
+
+@cache
+def _public_names(kind: type) -> list[str]:
+    stored = [field.name for field in fields(kind) if not field.name.startswith("_")]
+    return stored + [name for name, each in vars(kind).items() if isinstance(each, property)]

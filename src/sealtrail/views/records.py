@@ -8,7 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from sealtrail.errors import BadInput, Tampered
+from sealtrail.store import Filter
 from sealtrail.trail import Record, Trail
+from sealtrail.trail.query import PAGE_ROWS
 from sealtrail.views.model import Page, page_of
 
 Labels = str | Sequence[str] | None
@@ -60,6 +62,18 @@ def list_records(
 ) -> Page[Record]:
     found = selection.within(end=before).read(trail, max(limit, 0) + 1, newest_first=True)
     return page_of(((record.index, record) for record in found), limit)
+
+
+def records_at(trail: Trail, indexes: Sequence[int]) -> dict[int, Record]:
+    """Those of these records that exist, by index, in a few reads."""
+    found = {}
+    for first in range(0, len(indexes), PAGE_ROWS):
+        some = indexes[first : first + PAGE_ROWS]
+        with trail.snapshot() as snapshot:
+            wanted = Filter(min(some), min(max(some) + 1, snapshot.size), {"idx": some})
+            rows = snapshot.session.select(wanted, len(some))
+        found.update({record.index: record for record in map(Record, rows)})
+    return found
 
 
 def follow(trail: Trail, selection: Selection, start: int) -> Iterator[Record]:

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
 from sealtrail.errors import BadInput
+from sealtrail.jsondata import mapping
 from sealtrail.trail import Record, Trail
 from sealtrail.trail.totals import STATS
 from sealtrail.trail.transaction import OPEN_RUNS
-from sealtrail.views.model import Page, any_altered, mapping, number, page_of
+from sealtrail.views.model import Page, any_altered, number, page_of
 from sealtrail.views.records import Selection
 
 RunStatus = Literal["finished", "paused", "failed", "unfinished", "unknown"]
 RUN_STATUSES = ("finished", "failed", "paused", "unfinished")
 _ENDINGS = ("run.end", "run.error")
-_TOLD_BY = {"finished": "run.end", "paused": "run.pause", "failed": "run.error"}
+_KIND_OF_STATUS = {"finished": "run.end", "paused": "run.pause", "failed": "run.error"}
 _NAMED_IN_ERROR = 5
 
 
@@ -91,6 +92,14 @@ def get_run(trail: Trail, run: str) -> RunInfo:
     return _describe(trail, start)
 
 
+def parse_metadata(pairs: Iterable[str]) -> dict[str, str]:
+    """A run's metadata as people type it: KEY=VALUE for each entry."""
+    parts = [pair.partition("=") for pair in pairs]
+    if not all(key.strip() and equals for key, equals, _ in parts):
+        raise BadInput("Write metadata as KEY=VALUE, such as env=prod.")
+    return {key.strip(): value.strip() for key, _, value in parts}
+
+
 def list_runs(
     trail: Trail,
     *,
@@ -114,7 +123,9 @@ def list_runs(
     if status == "unfinished":
         starts = _unfinished(trail, range(start, sys.maxsize if before is None else before))
     elif status:
-        ends = replace(selection, kind=_TOLD_BY[status], until=None).read(trail, newest_first=True)
+        ends = replace(selection, kind=_KIND_OF_STATUS[status], until=None).read(
+            trail, newest_first=True
+        )
         starts = ((end.index, _first(trail, end.run) or end) for end in ends if end.run)
     else:
         starts = ((r.index, r) for r in selection.read(trail, newest_first=True) if r.run)
@@ -129,10 +140,21 @@ def list_runs(
 
     pauses = next(trail.query("run.pause", limit=1), None) is not None
     runs = ((index, _describe(trail, first, pauses)) for index, first in starts if wanted(first))
-    return page_of((pair for pair in runs if not (pauses and _mistaken(pair[1], status))), limit)
+    return page_of(
+        (pair for pair in runs if not (pauses and _has_other_status(pair[1], status))), limit
+    )
 
 
-def _mistaken(run: RunInfo, status: str | None) -> bool:
+def every_run(trail: Trail, before: int | None = None, **filters: Any) -> Iterator[RunInfo]:
+    """All that `list_runs` would list, newest first, holding only a page of them at a time."""
+    while True:
+        page = list_runs(trail, **filters, limit=200, before=before)
+        yield from page.items
+        if (before := page.before) is None:
+            return
+
+
+def _has_other_status(run: RunInfo, status: str | None) -> bool:
     """A paused run has a `run.end` too, and a run may yet fail after its `run.pause`."""
     return status in ("finished", "paused") and run.status != status
 
@@ -178,7 +200,8 @@ def _describe(trail: Trail, start: Record, may_pause: bool = True) -> RunInfo:
             pauses = trail.query("run.pause", start=start.index, end=end.index, newest_first=True)
             status = "paused" if any(each.run == run for each in pauses) else status
         stats = {**mapping(end.meta.get("stats")), "records": end.meta.get("records")}
-    # A run of sealtrail's has its start, and is open or has its end. Else one was taken away.
+    # A run that `Trail.run` made has a start, and is open or has an end; an id that a user made up
+    # has none of these. Anything between means that a record was deleted.
     lacking = (status == "unknown") == began
     return RunInfo(
         id=run,

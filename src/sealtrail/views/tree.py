@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 NodeType = Literal["task", "tool", "model", "step", "approval", "record"]
 MAX_RECORDS = 2000
-_MAX_BYTES = 32 * 2**20
+MAX_BYTES = 32 * 2**20
+"""Of content, for each `MAX_RECORDS` records."""
 _MAX_DEPTH = 24
 _MICROSECOND = timedelta(microseconds=1)
 _PLAIN: dict[str, NodeType] = {"model.call": "model", "step": "step"}
@@ -82,14 +83,25 @@ class RunTree:
             stack += [(depth + 1, child) for child in reversed(node.children)]
 
 
-def run_tree(trail: Trail, run: str, *, start: int = 0, limit: int = MAX_RECORDS) -> RunTree:
-    """The run with this whole id, or up to `limit` of its records from the index `start` on."""
+def run_tree(
+    trail: Trail,
+    run: str,
+    *,
+    start: int = 0,
+    limit: int = MAX_RECORDS,
+    max_bytes: int | None = None,
+) -> RunTree:
+    """The run with this whole id, from the index `start` on.
+
+    It holds up to `limit` records, and fewer if their content passes `max_bytes`.
+    """
     from sealtrail.evidence import reconcile  # Slow to load, and no other view needs it.
 
     if limit < 1:
         raise BadInput(f"A tree holds at least one record, not {limit}.")
     info = get_run(trail, run)
-    records, next_start = _window(trail, run, start, limit)
+    max_bytes = max_bytes or MAX_BYTES * max(1, limit // MAX_RECORDS)
+    records, next_start = _window(trail.query(run=run, start=start), limit, max_bytes)
     builder = _Builder()
     for record in merge(records, _answers(trail, records), key=lambda record: record.index):
         if record not in (info.start, info.end) or not record.kind.startswith("run."):
@@ -106,14 +118,20 @@ def run_tree(trail: Trail, run: str, *, start: int = 0, limit: int = MAX_RECORDS
     return RunTree(info, builder.roots, len(records), earlier, next_start, missing, altered, found)
 
 
-def _window(trail: Trail, run: str, start: int, limit: int) -> tuple[list[Record], int | None]:
+def start_of_part(trail: Trail, run: str, before: int | None, limit: int, max_bytes: int) -> int:
+    """The `start` with which `run_tree` reaches up to the index `before`, or to the run's end."""
+    records, older = _window(trail.query(run=run, end=before, newest_first=True), limit, max_bytes)
+    return 0 if older is None else records[-1].index
+
+
+def _window(found: Iterator[Record], limit: int, room: int) -> tuple[list[Record], int | None]:
+    """The first records that fit, at least one, and the index of the first that does not."""
     records: list[Record] = []
-    room = _MAX_BYTES * max(1, limit // MAX_RECORDS)
-    for record in trail.query(run=run, start=start):
-        if len(records) == limit or room < 0:
+    for record in found:
+        room -= len(record.row[BODY])
+        if len(records) == limit or (records and room < 0):
             return records, record.index
         records.append(record)
-        room -= len(record.row[BODY])
     return records, None
 
 

@@ -110,15 +110,21 @@ def signed_by(
 
     `frontier` is of the records before them, and is moved past them.
     """
+    indexes = [record.index for record in records]
+    # Before each record, and after the last, lies a span of others that is often empty.
+    gaps = list(
+        zip([frontier.size, *(i + 1 for i in indexes)], [*indexes, checkpoint.size], strict=True)
+    )
+    if any(start > end for start, end in gaps) or not all(each.consistent for each in records):
+        return False
+    snapshot.tree.prefetch(gap for gap in gaps if gap[0] < gap[1])
     leaves: list[bytes] = []
-    for record in records:
-        index, expected = record.index, frontier.size + len(leaves)
-        if not (expected <= index < checkpoint.size and record.consistent):
-            return False
-        if index > expected:
+    for record, (start, end) in zip(records, gaps, strict=False):
+        if start < end:
             frontier.extend(leaves)
-            bridged = snapshot.tree.extended(frontier, index)
-            frontier.size, frontier.peaks, leaves = bridged.size, bridged.peaks, []
+            leaves = []
+            for level, node in snapshot.tree.covering(start, end):
+                frontier.extend([node], level)
         leaves.append(record.row[LEAF])
     frontier.extend(leaves)
     return snapshot.tree.extended(frontier, checkpoint.size).root() == checkpoint.root

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import json
+from itertools import islice
 from typing import Any
 
+import msgspec
+
+from sealtrail.jsondata import mapping
 from sealtrail.text import count
 from sealtrail.trail import Record
-from sealtrail.views.model import mapping, number, word
+from sealtrail.views.model import number, word
 
 _STEP_PARTS = ("thought", "action", "input", "observation", "answer")
+_MOST_INDENTATION = 100_000
 
 
 def duration(microseconds: int | None) -> str:
@@ -26,16 +30,24 @@ def duration(microseconds: int | None) -> str:
     return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s"
 
 
-def spelled(value: Any, indent: int | None = None) -> str:
+def json_text(value: Any, indent: int = 0) -> str:
+    """JSON for people. It stays on one line if it is so deep that indentation would drown it."""
+    compact = msgspec.json.encode(value)
+    text = msgspec.json.format(compact, indent=indent)
+    if len(text) > 4 * len(compact) + _MOST_INDENTATION:
+        text = msgspec.json.format(compact, indent=0)
+    return text.decode()
+
+
+def spelled(value: Any, indent: int = 0) -> str:
     """Text as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+    return value if isinstance(value, str) else json_text(value, indent)
 
 
 def line(value: Any, limit: int = 240) -> str:
     """A value on one line, with a mapping as `key=value`, cut to about `limit` characters."""
     if isinstance(value, dict):
-        pairs = list(value.items())[:limit]
-        text = " ".join(f"{key}={json.dumps(item, ensure_ascii=False)}" for key, item in pairs)
+        text = " ".join(f"{key}={json_text(item)}" for key, item in islice(value.items(), limit))
     else:
         text = spelled(value)
     short = " ".join(filter(None, text[: limit * 4].replace("\n", " ").split(" ")))
@@ -82,7 +94,8 @@ def grounds(policy: str | None, reason: str | None) -> str:
 def gist(record: Record, limit: int = 240) -> str:
     """The one line that says most about a record, beyond its kind, actor, name and outcome."""
     kind, meta = record.kind, record.meta
-    parts: list[str | None] = [content_line(record, limit)]
+    content = content_line(record, limit)
+    parts: list[str | None] = [content]
     if kind in ("decision", "approval.request"):
         shadow = "(shadow)" if meta.get("shadow") is True else None
         parts = [shadow, grounds(word(meta, "policy"), word(meta, "reason"))]
@@ -91,9 +104,9 @@ def gist(record: Record, limit: int = 240) -> str:
     elif kind == "model.call" and (read := number(meta, "input_tokens")) is not None:
         parts.insert(0, f"{read:,} in, {number(meta, 'output_tokens') or 0:,} out")
     elif kind == "run.start":
-        parts = [line(mapping(meta.get("metadata")), limit) or parts[0]]
+        parts = [line(mapping(meta.get("metadata")), limit) or content]
     elif kind == "annotation" and record.about is not None:
         source = line(record.provenance.to_dict(), limit) if record.provenance else None
         parts = [f"on #{record.about}:", *parts, source]
     said = " ".join(filter(None, parts))
-    return line(said or (meta if kind != "run.start" else "") or content_line(record), limit)
+    return line(said or (meta if kind != "run.start" else "") or content, limit)

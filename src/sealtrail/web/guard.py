@@ -134,10 +134,12 @@ async def _read_form(request: Request) -> Response | None:
         body += chunk
         if len(body) > MAX_BODY:
             return _plain(413, f"A request may be at most {MAX_BODY // 1024} KiB. Shorten it.")
+    # A field that was dropped unread could be `agent`, and to name no agent means all of them.
     if body and not request.headers.get("content-type", "").startswith(_FORM):
-        return _plain(415, f"Send the fields as {_FORM}.")  # Ignored, they would mean all agents.
-    request.state.form = dict(parse_qsl(body.decode(errors="replace")))
-    return None
+        return _plain(415, f"Send the fields as {_FORM}.")
+    fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+    request.state.form = dict(fields)
+    return _plain(400, "Send each field once.") if len(request.state.form) < len(fields) else None
 
 
 def _plain(status: int, message: str) -> Response:

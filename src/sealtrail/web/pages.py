@@ -12,13 +12,14 @@ from sealtrail import evidence, gate, views
 from sealtrail.errors import BadInput, Tampered
 from sealtrail.memory import Memory
 from sealtrail.views import Page, RunInfo, Selection
+from sealtrail.views.tree import start_of_part
 from sealtrail.web.render import render
-from sealtrail.web.search import look_back
-from sealtrail.web.shown import records_in
+from sealtrail.web.search import Found, look_back
 from sealtrail.web.site import Show, Visit
 
 ROWS = 25
 RUN_RECORDS = 250
+RUN_BYTES = 8 * 2**20
 REQUESTS = 50
 _OUTCOMES = {"flag": "Flagged", "deny": "Denied", "approve": "Approved", "allow": "Allowed"}
 
@@ -40,9 +41,11 @@ def overview(visit: Visit) -> Show:
 
 
 def runs(visit: Visit) -> Show:
-    name, status, metadata = visit.text("name"), visit.text("status"), _pairs(visit.text("meta"))
+    name, status = visit.text("name"), visit.text("status")
+    pairs = re.split(r"[,\s]+(?=[^,\s=]+\s*=)", visit.text("meta") or "")
+    metadata = views.parse_metadata(filter(None, pairs))
 
-    def read(start: int, end: int, limit: int) -> Page[RunInfo]:
+    def read(start: int, end: int | None, limit: int) -> Page[RunInfo]:
         return views.list_runs(
             visit.trail,
             name=name,
@@ -53,17 +56,13 @@ def runs(visit: Visit) -> Show:
             before=end,
         )
 
-    found = look_back(read, visit.trail.size, visit.index("before"), ROWS)
+    size, before = visit.trail.size, visit.index("before")
+    if name or metadata:
+        found = look_back(read, size, before, ROWS)
+    else:  # An index finds these at once, however far back they lie.
+        page = read(0, before, ROWS)
+        found = Found(page.items, page.before or 0, size, full=page.before is not None)
     return Show("runs.html", {"found": found, "filtered": bool(name or status or metadata)})
-
-
-def _pairs(text: str | None) -> dict[str, str]:
-    parts = [
-        part.partition("=") for part in re.split(r"[,\s]+(?=[^,\s=]+\s*=)", text or "") if part
-    ]
-    if not all(key.strip() and equals for key, equals, _ in parts):
-        raise BadInput("Write metadata as key=value, such as env=prod, ticket=4812.")
-    return {key.strip(): value.strip() for key, _, value in parts}
 
 
 def run(visit: Visit) -> Show:
@@ -71,20 +70,19 @@ def run(visit: Visit) -> Show:
     start = visit.index("start") or 0
     if visit.text("before"):
         before = None if visit.text("before") == "end" else visit.index("before")
-        last = views.list_records(
-            visit.trail, Selection(run=run_id), limit=RUN_RECORDS, before=before
-        )
-        start = last.before or 0
-    tree = views.run_tree(visit.trail, run_id, start=start, limit=RUN_RECORDS)
-    over = tree.run.end is not None and tree.next_start is None
-    found = evidence.reconcile(records_in(tree))
-    findings = [each for each in found if over or each.kind != "unknown_outcome"]
+        start = start_of_part(visit.trail, run_id, before, RUN_RECORDS, RUN_BYTES)
+    tree = views.run_tree(visit.trail, run_id, start=start, limit=RUN_RECORDS, max_bytes=RUN_BYTES)
+    # While a run goes on, its bars show which calls have no outcome yet.
+    findings = [each for each in tree.findings if tree.run.end or each.kind != "unknown_outcome"]
     return Show("run.html", {"tree": tree, "findings": findings, "start": start})
 
 
 def bundle(visit: Visit) -> Response:
     run_id = views.find_run(visit.trail, visit.request.path_params["run"])
-    made = evidence.bundle(visit.trail, run=run_id, content=visit.text("content") != "no")
+    content = (visit.text("content") or "yes").lower()
+    if content not in ("yes", "no"):
+        raise BadInput("`content` is yes or no.")
+    made = evidence.bundle(visit.trail, run=run_id, content=content == "yes")
     name = f"run-{re.sub('[^A-Za-z0-9-]', '_', run_id)[:64]}.bundle.json"
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(made.to_json(), headers=headers, media_type="application/json")

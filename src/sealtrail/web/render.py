@@ -124,17 +124,21 @@ def _has_unseen(value: object) -> bool:
 
 
 def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for part in value.items() if isinstance(value, dict) else value:
-            yield from _texts(part)
+    """Each key and text in a JSON value, in order."""
+    stack = [value]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, str):
+            yield part
+        elif isinstance(part, dict | list | tuple):
+            stack += reversed(part.items() if isinstance(part, dict) else part)
 
 
 def _excerpt(record: Record, sought: str) -> Markup | None:
     """The place in a record's content that a search found."""
+    pattern = re.compile(re.escape(sought), re.IGNORECASE)
     for text in _texts(record.content):
-        if found := re.search(re.escape(sought), text, re.IGNORECASE):
+        if found := pattern.search(text):
             start, end = found.span()
             before = ("…" if start > 60 else "") + text[max(start - 60, 0) : start]
             after = text[end : end + 90] + ("…" if len(text) > end + 90 else "")

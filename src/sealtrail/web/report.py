@@ -17,8 +17,9 @@ from sealtrail.trail import Problem, Trail, Verdict
 from sealtrail.trail.reading import Keys
 from sealtrail.trail.scan import Progress
 from sealtrail.views import Selection
+from sealtrail.views.tree import MAX_BYTES
 from sealtrail.web.render import asset, render, title_of
-from sealtrail.web.shown import records_in
+from sealtrail.web.shown import records_in, why_unproved
 
 ROWS = 200
 """The most that each list holds."""
@@ -78,7 +79,9 @@ def _readers(trail: Trail, run: str | None) -> dict[str, Callable[[], object]]:
         latest, room, trees = runs(TIMELINES), TIMELINE_RECORDS, []
         for place, each in enumerate(latest):
             share = max(room // (len(latest) - place), room // 2, 1)
-            trees.append(views.run_tree(trail, each.id, limit=share))
+            trees.append(
+                views.run_tree(trail, each.id, limit=share, max_bytes=MAX_BYTES // len(latest))
+            )
             room -= trees[-1].shown
         return trees
 
@@ -109,10 +112,8 @@ def _unproved(trail: Trail, verdict: Verdict, sections: object) -> list[Problem]
     assert verdict.checkpoint
     try:
         with trail.snapshot() as snapshot:
-            if fault := snapshot.difference_from(verdict.checkpoint):
-                return [Problem(fault)]
-            for record in records_in(sections):
-                snapshot.prove(record)
+            fault = snapshot.difference_from(verdict.checkpoint)
+            fault = fault or why_unproved(records_in(sections), snapshot)
     except Tampered as error:
-        return [Problem(error)]
-    return []
+        fault = str(error)
+    return [Problem(fault)] if fault else []

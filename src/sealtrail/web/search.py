@@ -11,7 +11,7 @@ from sealtrail.views import Page
 
 T = TypeVar("T")
 SECONDS = 0.05
-_STRIDE = 2000
+_STRIDE = 250  # The first is short, as each record may hold hundreds of kilobytes.
 _LONGEST_STRIDE = 32_000  # A quick stretch says little about the next.
 
 
@@ -40,5 +40,5 @@ def look_back(
         if len(items) == limit or time.monotonic() >= deadline:
             break
         if time.monotonic() - began < SECONDS / 8:
-            stride = min(stride * 2, _LONGEST_STRIDE)
+            stride = min(stride * 4, _LONGEST_STRIDE)
     return Found(items, end, size, len(items) == limit)

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 
-from sealtrail.trail import Record
+from sealtrail.proof.merkle import Frontier
+from sealtrail.trail import Record, Snapshot
+from sealtrail.trail.record import LEAF
+from sealtrail.views.verified import signed_by
 
 
 def _parts(value: object) -> Iterator[object]:
@@ -24,15 +27,23 @@ def _parts(value: object) -> Iterator[object]:
 
 
 def records_in(views: object) -> list[Record]:
-    found = {part.row: part for part in _parts(views) if isinstance(part, Record)}
-    return sorted(found.values(), key=lambda record: record.index)
+    """Oldest first, each once."""
+    found = {part for part in _parts(views) if isinstance(part, Record)}
+    return sorted(found, key=lambda record: record.index)
 
 
-def damage_in(views: object) -> str | None:
-    """What is wrong with these views, as far as can be told without reading anything else."""
-    for record in records_in(views):
+def any_part_altered(views: object) -> bool:
+    return any(getattr(part, "altered", False) for part in _parts(views))
+
+
+def why_unproved(records: list[Record], snapshot: Snapshot) -> str | None:
+    """What is wrong with these records, which are in order, unless the checkpoint signs them."""
+    # One that was erased while the page was read may be here twice: with content, and without.
+    once = list({record.row[LEAF]: record for record in records}.values())
+    signed = signed_by(snapshot.checkpoint, once, snapshot, Frontier())
+    if signed and len(once) == len(records):
+        return None
+    for record in records:
         if not record.consistent:
             return f"record {record.index}: it differs from what was signed"
-    if any(getattr(part, "altered", False) for part in _parts(views)):
-        return "records of a run are missing"
-    return None
+    return None if signed else "a record that was shown differs from what was signed"

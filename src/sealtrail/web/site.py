@@ -18,7 +18,7 @@ from sealtrail.errors import BadInput, KeyProblem, NoTrail, SealtrailError, Tamp
 from sealtrail.trail import Trail
 from sealtrail.views import NoSuchRun
 from sealtrail.web.render import render, title_of
-from sealtrail.web.shown import damage_in, records_in
+from sealtrail.web.shown import any_part_altered, records_in
 from sealtrail.web.tokens import Holder
 from sealtrail.web.watch import Watch
 
@@ -102,9 +102,9 @@ class Visit:
         }
 
     def respond(self, show: Show) -> Response:
-        if damage := damage_in(show.views):
-            self.watch.condemn(damage)
         self.watch.prove(records_in(show.views))
+        if any_part_altered(show.views):  # Each record that is there was just proved.
+            self.watch.condemn("records of a run are missing")
         return HTMLResponse(render(show.template, **self.frame(), **show.views), show.status)
 
     def explain(self, status: int, heading: str, message: str) -> Response:
@@ -113,15 +113,11 @@ class Visit:
         return self.respond(Show("error.html", {"heading": heading, "message": message}, status))
 
 
-def visit_of(request: Request) -> Visit:
-    state = request.app.state
-    return Visit(request, state.trail, state.watch, request.state.holder)
-
-
 def endpoint(page: Callable[[Visit], Show | Response]) -> Callable[[Request], Response]:
     @wraps(page)
     def handle(request: Request) -> Response:
-        visit = visit_of(request)
+        shared = request.app.state
+        visit = Visit(request, shared.trail, shared.watch, request.state.holder)
         try:
             if request.scope["path"] not in _WITHOUT_DATABASE:
                 visit.watch.require_database()

@@ -15,15 +15,15 @@ from sealtrail.store import ConnectionLost
 from sealtrail.trail import Problem, Record, Trail, Verdict
 from sealtrail.trail.query import PAGE_ROWS
 from sealtrail.trail.reading import Keys
-from sealtrail.trail.record import LEAF
 from sealtrail.views.verified import signed_by
+from sealtrail.web.shown import why_unproved
 
 SMALL = 5000
 """Up to this many records, a page waits for a check of its own."""
 _PATIENCE = 1.0
 _LEAST_REST = 3.0
 _REST_PER_SECOND_OF_WORK = 100
-"""Times the square of the work: a run's end waits for a check, so a long one is also rare."""
+"""After a check of t seconds the rest is this times t squared, as a long check holds up writers."""
 _LONGEST_REST = 3600.0
 
 
@@ -58,7 +58,9 @@ class Watch:
         self._last_sound: Checkpoint | None = None
         self._outage: Integrity | None = None
         self._changed = threading.Condition()
-        self._begun = self._ended = self._wanted = self._doubted = 0  # Checks are numbered.
+        # Checks are numbered from 1: the last to begin, the last to end, and the last asked for.
+        self._begun = self._ended = self._wanted = 0
+        self._doubted = 0  # The last check that began before a page met damage.
         self._stopped = False
 
     def start(self) -> None:
@@ -86,7 +88,7 @@ class Watch:
                 self.check_again()
 
     def take_note(self, error: SealtrailError) -> None:
-        """Of what a read raised."""
+        """Learn from an error that a read raised: of damage, or that the database is down."""
         if isinstance(error, Tampered):
             self.condemn(str(error))
         elif isinstance(error, ConnectionLost):
@@ -101,11 +103,10 @@ class Watch:
         """Condemn the trail unless its head signs these records, which are in order."""
         if not records or self._known.status == "tampered":
             return
-        once = list({record.row[LEAF]: record for record in records}.values())  # Erased midway.
         try:
             with self._trail.snapshot() as snapshot:
-                if not signed_by(snapshot.checkpoint, once, snapshot, Frontier()):
-                    self.condemn("a record that was shown differs from what was signed")
+                if fault := why_unproved(records, snapshot):
+                    self.condemn(fault)
         except SealtrailError as error:
             self.take_note(error)
 

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, print_json, say
+from sealtrail.cli.common import (
+    JsonOption,
+    TrailArgument,
+    argument,
+    open_trail,
+    option,
+    print_json,
+    say,
+)
 from sealtrail.errors import BadInput
 
 app = typer.Typer()
-
-
-def _stated(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Provenance")
+_stated = partial(option, rich_help_panel="Provenance")
 
 
 @app.command()
 def annotate(
     location: TrailArgument,
-    index: Annotated[
-        int, typer.Argument(metavar="INDEX", help="The record's number.", show_default=False)
-    ],
-    note: Annotated[
-        str | None, typer.Argument(metavar="[NOTE]", help="What to say of it.", show_default=False)
-    ] = None,
+    index: Annotated[int, argument("INDEX", "The record's number.")],
+    note: Annotated[str | None, argument("[NOTE]", "What to say of it.")] = None,
     note_option: Annotated[str | None, typer.Option("--note", hidden=True)] = None,
-    by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who says so. Default: this user.")
-    ] = None,
+    by: Annotated[str | None, option("NAME", "Who says so. Default: this user.")] = None,
     source_url: Annotated[str | None, _stated("URL", "Where its content came from.")] = None,
     author: Annotated[str | None, _stated("NAME", "Who wrote that.")] = None,
     created_at: Annotated[str | None, _stated("DATE", "When, kept as it is typed.")] = None,

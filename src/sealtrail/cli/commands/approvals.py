@@ -6,13 +6,22 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import By, JsonOption, Reason, TrailArgument, open_trail, print_json, say
+from sealtrail.cli.common import (
+    By,
+    JsonOption,
+    Reason,
+    TrailArgument,
+    argument,
+    open_trail,
+    print_json,
+    say,
+)
 
 app = typer.Typer()
 group = typer.Typer(help="See and answer the calls that wait for a person.", no_args_is_help=True)
 app.add_typer(group, name="approvals")
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="From `approvals list`.", show_default=False)]
+Id = Annotated[str, argument("ID", "From `approvals list`.")]
 
 
 @group.command("list")

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, fail, print_json
+from sealtrail.cli.common import JsonOption, argument, fail, option, print_json
 from sealtrail.errors import BadInput, Denied, SealtrailError
 from sealtrail.text import visible
 
@@ -44,14 +44,11 @@ _VERDICTS = {
 @app.command()
 def demo(
     folder: Annotated[
-        Path, typer.Argument(metavar="[DIR]", help="Where to write audit.db and policy.cedar.")
+        Path, argument("[DIR]", "Where to write audit.db and policy.cedar.", show_default=True)
     ] = Path("sealtrail-demo"),
     llm: Annotated[
         str | None,
-        typer.Option(
-            metavar="MODEL",
-            help="Call a real model, such as openai/gpt-4o-mini, with your provider's key.",
-        ),
+        option("MODEL", "Call a real model, such as openai/gpt-4o-mini, with your provider's key."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

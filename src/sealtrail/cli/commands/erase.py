@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, print_json, say
+from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, option, print_json, say
+from sealtrail.cli.filters import one_run, run_option
 from sealtrail.errors import BadInput
 from sealtrail.text import count, utc
 
@@ -22,13 +23,10 @@ _RANGES_SHOWN = 10
 @app.command()
 def erase(
     location: TrailArgument,
-    index: Annotated[int | None, typer.Option(metavar="N", help="Erase this record.")] = None,
-    run: Annotated[
-        str | None, typer.Option(metavar="ID", help="Erase this run: an id, its start, or `last`.")
-    ] = None,
+    index: Annotated[int | None, option("N", "Erase this record.")] = None,
+    run: Annotated[str | None, run_option("Erase this run")] = None,
     older_than: Annotated[
-        str | None,
-        typer.Option(metavar="AGE", help="Erase all before an age, such as 90d, or a date."),
+        str | None, option("AGE", "Erase all before an age, such as 90d, or a date.")
     ] = None,
     reason: Annotated[str | None, typer.Option(help="Why. It is sealed with the erasure.")] = None,
     by: Annotated[str | None, typer.Option(help="Who erases. This is permanent.")] = None,
@@ -41,13 +39,13 @@ def erase(
 
     Times, kinds, actors, names and meta are permanent. Copies of the trail are not reached.
     """
-    from sealtrail.views import find_run, parse_time
+    from sealtrail.views import parse_time
 
     if [index, run, older_than].count(None) != 2:
         raise BadInput("Name what to erase, with one of --index, --run and --older-than.")
     before = None if older_than is None else parse_time(older_than, cautious=True)
     with open_trail(location, write=not dry_run) as trail:
-        run = None if run is None else find_run(trail, run)
+        run = one_run(trail, run)
         done = trail.erase(
             index, run=run, older_than=before, reason=reason, actor=by, dry_run=dry_run
         )

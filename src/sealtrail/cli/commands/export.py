@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-import sys
-from contextlib import nullcontext
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -12,15 +9,16 @@ from typing import Annotated, BinaryIO
 import typer
 
 from sealtrail.cli.common import (
-    EXIT_CODES,
     KeyOption,
     TrailArgument,
     open_trail,
+    option,
     print_json,
     progress,
     say,
+    until_reader_leaves,
 )
-from sealtrail.cli.reading import Filters, until_reader_leaves, with_filters
+from sealtrail.cli.filters import Filters, with_filters
 from sealtrail.errors import BadInput
 from sealtrail.text import count
 
@@ -42,16 +40,15 @@ def export(
     location: TrailArgument,
     chosen: Annotated[
         Format | None,
-        typer.Option(
+        option(
+            "FORMAT",
+            "json, jsonl, csv or md. Default: as the file is named, or jsonl.",
             "--format",
-            metavar="FORMAT",
             case_sensitive=False,
-            help="json, jsonl, csv or md. Default: as the file is named, or jsonl.",
         ),
     ] = None,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
+        Path | None, option("FILE", "Default: standard output.", "--output", "-o")
     ] = None,
     key: KeyOption = None,
     as_json: Annotated[
@@ -63,24 +60,23 @@ def export(
     The file states the verdict. Exits as `verify` does: 0 if intact, 1 if tampered with, and 3
     if its key is not trusted here.
     """
+    from sealtrail.cli.destination import exit_as_verify, writing_to
     from sealtrail.views import VerifiedReading
     from sealtrail.views.exports import write_export
-    from sealtrail.views.output import replacing
 
     output = None if output == Path("-") else output
     format = chosen.value if chosen else _implied_format(output, as_json)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Leave no draft.
     done = None
     with open_trail(location) as trail:
         selection = filters.selection(trail)
         with (
             until_reader_leaves(),
-            replacing(output, trail) if output else nullcontext(sys.stdout.buffer) as file,
+            writing_to(output, trail) as file,
             progress("Exporting") as report,
         ):
             # Elsewhere than in a file, the records may end up under the bar.
             reading = VerifiedReading(trail, key, report if _is_file(file) else None, selection)
-            own = output is not None and file.mode == "wb"  # Not a device, which is appended to.
+            own = output is not None and file.mode != "ab"  # A device is appended to.
             done = write_export(reading, file, format, selection, own=own)
     verdict = reading.verdict
     if done and output and as_json:
@@ -89,13 +85,7 @@ def export(
     elif done and output:
         sound = " The trail is intact." if verdict else ""
         say(f"Wrote {count(done.records, 'record')} to {output}.{sound}", stderr=True)
-    if not verdict:
-        colour = "red" if verdict.status == "tampered" else "yellow"
-        said = f"{verdict.status.upper()}: {trail.location} did not verify, and the export says so."
-        say(said, colour, stderr=True)
-        for problem in verdict.problems[:10]:
-            say(f"  - {problem}", stderr=True)
-    raise typer.Exit(EXIT_CODES[verdict.status])
+    exit_as_verify(verdict, trail, "export")
 
 
 def _is_file(file: BinaryIO) -> bool:

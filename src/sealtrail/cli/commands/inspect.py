@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, print_json
-from sealtrail.cli.reading import reading, refuse_if_altered
+from sealtrail.cli.common import JsonOption, TrailArgument, print_json, reading
 from sealtrail.text import count
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ def inspect(location: TrailArgument, as_json: JsonOption = False) -> None:
     It reads the signed totals, so it is quick at any size. It does not verify the records.
     """
     from sealtrail.cli.listings import print_runs
+    from sealtrail.cli.paging import refuse_if_altered
     from sealtrail.cli.screen import Screen
     from sealtrail.gate import pending, stops
     from sealtrail.views import as_data, list_runs, overview

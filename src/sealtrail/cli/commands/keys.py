@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, print_json, say
+from sealtrail.cli.common import (
+    JsonOption,
+    TrailArgument,
+    argument,
+    open_trail,
+    option,
+    print_json,
+    say,
+)
 from sealtrail.errors import BadInput, KeyProblem
 from sealtrail.text import count
 
@@ -21,8 +29,7 @@ group = typer.Typer(help="Show, make, move and replace signing keys.", no_args_i
 app.add_typer(group, name="keys")
 
 WhoseKey = Annotated[
-    str | None,
-    typer.Argument(metavar="[TRAIL]", help="The key of this trail, not that for new trails."),
+    str | None, argument("[TRAIL]", "The key of this trail, not that for new trails.")
 ]
 
 
@@ -93,7 +100,7 @@ def export(location: WhoseKey = None, as_json: JsonOption = False) -> None:
 
 @group.command()
 def trust(
-    key: Annotated[str, typer.Argument(metavar="VKEY", help="A verifier key, or a file of them.")],
+    key: Annotated[str, argument("VKEY", "A verifier key, or a file of them.")],
     as_json: JsonOption = False,
 ) -> None:
     """Have `verify` accept trails that another machine's key signed."""
@@ -112,8 +119,7 @@ def trust(
 def rotate(
     location: TrailArgument,
     to: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A file with the new signing key. Default: make one."),
+        Path | None, option("FILE", "A file with the new signing key. Default: make one.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -135,8 +141,7 @@ def rotate(
 def recover(
     location: TrailArgument,
     lost: Annotated[
-        str | None,
-        typer.Option(metavar="VKEY", help="The lost key's verifier key, unless trusted here."),
+        str | None, option("VKEY", "The lost key's verifier key, unless trusted here.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

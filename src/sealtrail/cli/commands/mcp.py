@@ -13,7 +13,9 @@ from sealtrail.cli.common import (
     JsonOption,
     Reason,
     TrailArgument,
+    argument,
     open_trail,
+    option,
     parse_headers,
     print_json,
     say,
@@ -29,42 +31,36 @@ group = typer.Typer(help="See MCP tools' definitions, and accept changes.", no_a
 app.add_typer(group, name="tools")
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 @app.command()
 def mcp(
     location: TrailArgument,
     server: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="-- SERVER_COMMAND...", help="The server's command, or its URL."),
+        list[str] | None, argument("-- SERVER_COMMAND...", "The server's command, or its URL.")
     ] = None,
-    policy: Annotated[str | None, _option("FILE", "A Cedar file. Default: only record.")] = None,
+    policy: Annotated[str | None, option("FILE", "A Cedar file. Default: only record.")] = None,
     url: Annotated[str | None, typer.Option(help="A streamable-HTTP server's address.")] = None,
     header: Headers = None,
-    agent: Annotated[str, _option("ROLE", "Who the policy takes the client for.")] = "agent",
+    agent: Annotated[str, option("ROLE", "Who the policy takes the client for.")] = "agent",
     name: Annotated[str | None, typer.Option(help="What to call the server and its runs.")] = None,
-    metadata: Annotated[list[str] | None, _option("KEY=VALUE", "For context.metadata.")] = None,
-    capture: Annotated[str, _option("MODE", "full, or metadata to store no content.")] = "full",
-    approval_timeout: Annotated[float, _option("SECONDS", "When a request expires.")] = 3600,
-    webhook: Annotated[str | None, _option("URL", "Where to announce each request.")] = None,
-    timezone: Annotated[str | None, _option("ZONE", "Of context.time. Default: UTC.")] = None,
+    metadata: Annotated[list[str] | None, option("KEY=VALUE", "For context.metadata.")] = None,
+    capture: Annotated[str, option("MODE", "full, or metadata to store no content.")] = "full",
+    approval_timeout: Annotated[float, option("SECONDS", "When a request expires.")] = 3600,
+    webhook: Annotated[str | None, option("URL", "Where to announce each request.")] = None,
+    timezone: Annotated[str | None, option("ZONE", "Of context.time. Default: UTC.")] = None,
     shadow: Annotated[bool, typer.Option("--shadow", help="Record, and enforce nothing.")] = False,
 ) -> None:
     """Put the gate in front of an MCP server, on standard input and output."""
     from sealtrail.gate import Gate
     from sealtrail.mcp.session import is_url, serve
     from sealtrail.trail import Trail
+    from sealtrail.views import parse_metadata
 
     if url and server:
         raise BadInput("Give either --url or a command, not both.")
     if server and is_url(server[0]) and len(server) > 1:
         raise BadInput("Nothing follows the server's URL. Put the options before the --.")
     target = server[0] if server and is_url(server[0]) else url or server or []
-    if not all("=" in pair for pair in metadata or ()):
-        raise BadInput("Write --metadata as KEY=VALUE, such as env=prod.")
-    facts = {key.strip(): value for key, _, value in (p.partition("=") for p in metadata or ())}
+    facts = parse_metadata(metadata or ())
     headers = parse_headers(header)
     options: dict[str, Any] = {"timezone": timezone} if timezone else {}
     with Trail(location, capture.lower()) as trail:
@@ -106,7 +102,7 @@ def list_tools(location: TrailArgument, as_json: JsonOption = False) -> None:
 @group.command()
 def accept(
     location: TrailArgument,
-    definition: Annotated[str, typer.Argument(metavar="ID", help="From `tools list`.")],
+    definition: Annotated[str, argument("ID", "From `tools list`.")],
     by: By = None,
     reason: Reason = "",
     as_json: JsonOption = False,

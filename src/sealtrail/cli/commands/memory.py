@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, fail, open_trail, print_json, say
+from sealtrail.cli.common import (
+    JsonOption,
+    TrailArgument,
+    fail,
+    open_trail,
+    option,
+    print_json,
+    say,
+)
+from sealtrail.jsondata import mapping
 from sealtrail.text import utc, visible
 
 if TYPE_CHECKING:
@@ -19,9 +28,7 @@ app = typer.Typer()
 @app.command()
 def memory(
     location: TrailArgument,
-    search: Annotated[
-        str | None, typer.Option(metavar="WORDS", help="Show the best matches for these words.")
-    ] = None,
+    search: Annotated[str | None, option("WORDS", "Show the best matches for these words.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only this agent's memories.")] = None,
     tag: Annotated[
         list[str] | None,
@@ -31,7 +38,7 @@ def memory(
     important: Annotated[bool, typer.Option("--important", help="Most important first.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="Show at most this many.")] = 20,
     history: Annotated[
-        str | None, typer.Option(metavar="ID", help="Show who saved, changed and read one memory.")
+        str | None, option("ID", "Show who saved, changed and read one memory.")
     ] = None,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Make the index anew from the signed records.")
@@ -103,7 +110,7 @@ def _show_history(records: list[Record], id: str, limit: int, as_json: bool) -> 
             record.run and f"run {record.run}",
             "importance" in record.meta and f"importance {record.meta['importance']}",
             "(erased)" if record.erased else None,
-            *(repr(v) for k, v in (record.content or {}).items() if k in ("text", "query")),
+            *(repr(v) for k, v in mapping(record.content).items() if k in ("text", "query")),
         ]
         say(visible("  ".join(fact for fact in facts if fact)))
     return None

@@ -17,11 +17,12 @@ from sealtrail.cli.common import (
     TrailArgument,
     fail,
     open_trail,
+    option,
     parse_headers,
     print_json,
     say,
 )
-from sealtrail.cli.reading import RunOption
+from sealtrail.cli.filters import RunOption
 from sealtrail.errors import KeyProblem
 
 app = typer.Typer()
@@ -30,7 +31,7 @@ app = typer.Typer()
 @app.command()
 def otel(
     location: TrailArgument,
-    endpoint: Annotated[str, typer.Option(metavar="URL", help="An OTLP/HTTP collector.")],
+    endpoint: Annotated[str, option("URL", "An OTLP/HTTP collector.")],
     run: RunOption = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on with new records, until Ctrl-C.")
@@ -39,14 +40,10 @@ def otel(
         bool, typer.Option("--content", help="Send arguments, results and error messages too.")
     ] = False,
     header: Headers = None,
-    service: Annotated[str, typer.Option(metavar="NAME", help="service.name.")] = "sealtrail",
-    start: Annotated[
-        int, typer.Option(metavar="INDEX", min=0, help="Skip spans that ended before this record.")
-    ] = 0,
+    service: Annotated[str, option("NAME", "service.name.")] = "sealtrail",
+    start: Annotated[int, option("INDEX", "Skip spans that ended before this record.", min=0)] = 0,
     key: KeyOption = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long to try a collector that is down.")
-    ] = 30,
+    timeout: Annotated[float, option("SECONDS", "How long to try a collector that is down.")] = 30,
     as_json: JsonOption = False,
 ) -> None:
     """Verify a trail and send its runs to an OpenTelemetry collector, as spans."""

@@ -9,7 +9,16 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, fail, open_trail, print_json, say
+from sealtrail.cli.common import (
+    JsonOption,
+    TrailArgument,
+    argument,
+    fail,
+    open_trail,
+    option,
+    print_json,
+    say,
+)
 from sealtrail.errors import PolicyError
 from sealtrail.text import visible
 
@@ -17,9 +26,7 @@ app = typer.Typer()
 group = typer.Typer(help="Start, check, test and replay a Cedar policy.", no_args_is_help=True)
 app.add_typer(group, name="policy")
 
-PolicyArgument = Annotated[
-    Path, typer.Argument(metavar="POLICY", help="A Cedar file.", exists=True, dir_okay=False)
-]
+PolicyArgument = Annotated[Path, argument("POLICY", "A Cedar file.", exists=True, dir_okay=False)]
 
 
 @group.command()
@@ -55,8 +62,7 @@ def init(
 def check(
     path: PolicyArgument,
     location: Annotated[
-        str | None,
-        typer.Option("--trail", metavar="TRAIL", help="Also compare names with this trail's."),
+        str | None, option("TRAIL", "Also compare names with this trail's.", "--trail")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -91,7 +97,7 @@ def check(
 @group.command("test")
 def try_cases(
     path: PolicyArgument,
-    cases: Annotated[Path, typer.Argument(metavar="CASES", help="A TOML file of example calls.")],
+    cases: Annotated[Path, argument("CASES", "A TOML file of example calls.")],
     as_json: JsonOption = False,
 ) -> None:
     """Run example calls against a policy. Exits 1 if one gets another outcome than expected.

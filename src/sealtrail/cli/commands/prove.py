@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, print_json, say
+from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, option, print_json, say
+from sealtrail.cli.filters import one_run, run_option
 from sealtrail.text import count
 
 app = typer.Typer()
@@ -18,15 +19,10 @@ app = typer.Typer()
 @app.command()
 def prove(
     location: TrailArgument,
-    index: Annotated[int | None, typer.Option(metavar="N", help="Prove this record.")] = None,
-    run: Annotated[
-        str | None, typer.Option(metavar="ID", help="Prove this run: an id, its start, or `last`.")
-    ] = None,
+    index: Annotated[int | None, option("N", "Prove this record.")] = None,
+    run: Annotated[str | None, run_option("Prove this run")] = None,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="A new file. Default: standard output."
-        ),
+        Path | None, option("FILE", "A new file. Default: standard output.", "--output", "-o")
     ] = None,
     content: Annotated[
         bool, typer.Option(help="Show the records' content, or only their permanent fields.")
@@ -38,10 +34,9 @@ def prove(
     Anyone with the verifier key checks it with `sealtrail verify FILE --key VKEY`.
     """
     from sealtrail.evidence import bundle
-    from sealtrail.views import find_run
 
     with open_trail(location) as trail:
-        run = None if run is None else find_run(trail, run)
+        run = one_run(trail, run)
         made = bundle(trail, index, run=run, content=content)
     if output is None or str(output) == "-":
         sys.stdout.buffer.write(made.to_json())

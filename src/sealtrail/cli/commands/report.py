@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sealtrail.cli.common import (
-    EXIT_CODES,
     JsonOption,
     KeyOption,
     TrailArgument,
     open_trail,
+    option,
     print_json,
     progress,
     say,
 )
+from sealtrail.cli.filters import one_run, run_option
 from sealtrail.errors import BadInput
 
 app = typer.Typer()
@@ -27,14 +26,10 @@ app = typer.Typer()
 @app.command()
 def report(
     location: TrailArgument,
-    output: Annotated[
-        Path,
-        typer.Option("--output", "-o", metavar="FILE", help="`-` is standard output."),
-    ] = Path("sealtrail-report.html"),
-    run: Annotated[
-        str | None,
-        typer.Option("--run", metavar="RUN", help="Only this run: its id, a prefix, or `last`."),
-    ] = None,
+    output: Annotated[Path, option("FILE", "`-` is standard output.", "--output", "-o")] = Path(
+        "sealtrail-report.html"
+    ),
+    run: Annotated[str | None, run_option("Only this run")] = None,
     key: KeyOption = None,
     open_it: Annotated[bool, typer.Option("--open", help="Show it in a browser.")] = False,
     as_json: JsonOption = False,
@@ -44,8 +39,7 @@ def report(
     The report states the verdict. Exits as `verify` does: 0 if intact, 1 if tampered with, and
     3 if its key is not trusted here.
     """
-    from sealtrail.views import find_run
-    from sealtrail.views.output import replacing
+    from sealtrail.cli.destination import exit_as_verify, writing_to
     from sealtrail.web.report import make_report
 
     piped = output == Path("-")
@@ -53,22 +47,19 @@ def report(
         raise BadInput("--open and --json need a file. Give one with -o.")
     with (
         open_trail(location) as trail,
-        nullcontext(sys.stdout.buffer) if piped else replacing(output, trail) as file,
+        writing_to(None if piped else output, trail) as file,
         progress("Verifying") as verifying,
     ):
-        made = make_report(trail, None if run is None else find_run(trail, run), key, verifying)
+        made = make_report(trail, one_run(trail, run), key, verifying)
         file.write(made.html.encode())
     verdict = made.verdict
     if as_json:
         print_json({"path": str(output), "integrity": verdict.to_dict()})
     elif not piped:
         say(f"Wrote {output}.{' The trail is intact.' if verdict else ''}")
-    if not verdict:
-        said = f"{verdict.status.upper()}: {trail.location} did not verify, and the report says so."
-        say(said, "red" if verdict.status == "tampered" else "yellow", stderr=True)
     if open_it:
         import webbrowser
 
         if not webbrowser.open(output.expanduser().resolve().as_uri()):
             say("No browser was found here. Open the file yourself.", "yellow", stderr=True)
-    raise typer.Exit(EXIT_CODES[verdict.status])
+    exit_as_verify(verdict, trail, "report")

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import KeyOption, TrailArgument, open_trail, say
-from sealtrail.errors import MissingExtra
+from sealtrail.cli.common import KeyOption, TrailArgument, open_trail, option, say
+from sealtrail.extras import needs_extra
 
 app = typer.Typer()
 
@@ -20,8 +20,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8765,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     allow_host: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Another name that browsers reach this server by."),
+        list[str] | None, option("NAME", "Another name that browsers reach this server by.")
     ] = None,
     read_only: Annotated[
         bool, typer.Option("--read-only", help="Let nobody answer, stop or resume.")
@@ -32,13 +31,9 @@ def serve(
     key: KeyOption = None,
 ) -> None:
     """Serve the dashboard: runs as they happen, the approvals inbox and the stop switch."""
-    try:
+    with needs_extra("dashboard", "The dashboard"):
         from sealtrail.web import server
         from sealtrail.web.app import create_app
-    except ModuleNotFoundError as error:
-        raise MissingExtra(
-            f"The dashboard needs {error.name}. Install sealtrail with its `dashboard` extra."
-        ) from None
     from sealtrail.gate.approvals import current_user
     from sealtrail.trail.keys import parse_verifiers
     from sealtrail.web.tokens import Tokens

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, print_json, say
+from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, option, print_json, say
 from sealtrail.text import count
 
 app = typer.Typer()
@@ -16,12 +16,11 @@ app = typer.Typer()
 @app.command()
 def timestamp(
     location: TrailArgument,
-    tsa: Annotated[str, typer.Option(metavar="URL", help="An RFC 3161 timestamp authority.")],
+    tsa: Annotated[str, option("URL", "An RFC 3161 timestamp authority.")],
     tsa_cert: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Its root certificate, to check the answer at once."),
+        Path | None, option("FILE", "Its root certificate, to check the answer at once.")
     ] = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait.")] = 10.0,
+    timeout: Annotated[float, option("SECONDS", "How long to wait.")] = 10.0,
     as_json: JsonOption = False,
 ) -> None:
     """Have an outside authority date the newest checkpoint, and seal its answer.

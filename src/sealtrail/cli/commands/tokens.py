@@ -6,16 +6,13 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, print_json, say
+from sealtrail.cli.common import JsonOption, TrailArgument, argument, open_trail, print_json, say
 
 app = typer.Typer()
 group = typer.Typer(help="Let named people into a trail's dashboard.", no_args_is_help=True)
 app.add_typer(group, name="tokens")
 
-Name = Annotated[
-    str,
-    typer.Argument(metavar="NAME", help="The trail names them so.", show_default=False),
-]
+Name = Annotated[str, argument("NAME", "The trail names them so.")]
 
 
 @group.command()

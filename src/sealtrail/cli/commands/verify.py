@@ -13,10 +13,13 @@ from sealtrail.cli.common import (
     JsonOption,
     KeyOption,
     TrailArgument,
+    argument,
     open_trail,
+    option,
     print_json,
     progress,
     say,
+    say_signer,
 )
 from sealtrail.errors import BadInput
 from sealtrail.text import count
@@ -29,28 +32,19 @@ app = typer.Typer()
 
 @app.command()
 def verify(
-    location: Annotated[
-        str,
-        typer.Argument(metavar="TRAIL", help="A trail's path or URL, a bundle or a manifest."),
-    ],
+    location: Annotated[str, argument("TRAIL", "A trail's path or URL, a bundle or a manifest.")],
     key: KeyOption = None,
     since: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A saved checkpoint, whose records must all be there."),
+        Path | None, option("FILE", "A saved checkpoint, whose records must all be there.")
     ] = None,
     tsa_cert: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Check timestamps with this authority's root certificate."
-        ),
+        Path | None, option("FILE", "Check timestamps with this authority's root certificate.")
     ] = None,
     root: Annotated[
-        Path | None,
-        typer.Option(metavar="FOLDER", help="Recheck a manifest's artifacts under this folder."),
+        Path | None, option("FOLDER", "Recheck a manifest's artifacts under this folder.")
     ] = None,
     content: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Check that a bundle's record has this content."),
+        Path | None, option("FILE", "Check that a bundle's record has this content.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -95,10 +89,7 @@ def show(verdict: Verdict, subject: str) -> None:
         say(f"UNTRUSTED: {subject} is consistent, {records}, but", "yellow")
         for problem in verdict.problems:
             say(f"  - {problem}")
-    if verdict.checkpoint:
-        say(f"  origin  {verdict.checkpoint.origin}\n  signer  {verdict.checkpoint.signer}")
-    for note in verdict.notes:
-        say(f"  note    {note}")
+    say_signer(verdict)
     if any("key not trusted" in problem for problem in verdict.problems):
         say(
             "Anyone can sign with a key of their own. Get the owner's key by another route"

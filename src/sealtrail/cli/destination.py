@@ -1,25 +1,32 @@
-"""Writing a file that the user names, so that nothing is lost by a slip or a failure."""
+"""Where `export` and `report` write without losing a file, and how they end."""
 
 from __future__ import annotations
 
 import os
-import tempfile
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
+import typer
+
+from sealtrail.cli.common import EXIT_CODES, cleaning_up_on_sigterm, say
 from sealtrail.errors import BadInput
-from sealtrail.trail import Trail
+from sealtrail.files import writing
+from sealtrail.trail import Trail, Verdict
 
 _SQLITE = b"SQLite format 3\0"
-_IN_HOME = ("signing.key", "keys", "trusted", "seen")
+_IN_HOME = ("signing.key", "keys", "trusted", "seen", "tokens")
 _BESIDE = ("-wal", "-shm", "-journal")
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], trail: Trail) -> Iterator[BinaryIO]:
-    """A private file that takes the place of `path` once it is whole. Never that of a trail."""
+def writing_to(path: Path | None, trail: Trail) -> Iterator[BinaryIO]:
+    """Standard output, a device, or a private file that takes the place of `path` once whole."""
+    if path is None:
+        yield sys.stdout.buffer
+        return
     named = Path(os.path.expanduser(path))
     target = Path(os.path.realpath(named))
     _refuse_precious(named, target, trail)
@@ -27,18 +34,22 @@ def replacing(path: str | os.PathLike[str], trail: Trail) -> Iterator[BinaryIO]:
         with named.open("ab") as stream:
             yield stream
         return
-    try:
-        descriptor, draft = tempfile.mkstemp(".tmp", ".sealtrail-", target.parent)
-    except OSError as error:
-        raise BadInput(f"{named} cannot be written: {error.strerror}. Check its folder.") from None
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with cleaning_up_on_sigterm(), ExitStack() as stack:
+        try:
+            file = stack.enter_context(writing(target, replace=True))
+        except OSError as error:
+            why = error.strerror
+            raise BadInput(f"{named} cannot be written: {why}. Check its folder.") from None
+        yield file
+
+
+def exit_as_verify(verdict: Verdict, trail: Trail, what: str) -> NoReturn:
+    if not verdict:
+        said = f"{verdict.status.upper()}: {trail.location} did not verify, and the {what} says so."
+        say(said, "red" if verdict.status == "tampered" else "yellow", stderr=True)
+        for problem in verdict.problems[:10]:
+            say(f"  - {problem}", stderr=True)
+    raise typer.Exit(EXIT_CODES[verdict.status])
 
 
 def _refuse_precious(named: Path, target: Path, trail: Trail) -> None:

@@ -1,22 +1,19 @@
-"""What the commands that read a trail share: their filters, completion, and how they end."""
+"""The options that choose runs and records, and what the shell completes them with."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import json
-import os
 import re
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sealtrail.cli.common import open_trail, say
-from sealtrail.errors import BadInput, SealtrailError, Tampered
+from sealtrail.cli.common import argument, open_trail, option
+from sealtrail.errors import BadInput, SealtrailError
 
 if TYPE_CHECKING:
     from sealtrail.trail import Trail
@@ -45,43 +42,43 @@ def _values_of(field: str) -> Callable[[Trail], list[str]]:
     return lambda trail: [getattr(total, field) for total in trail.totals()]
 
 
-def _filter(metavar: str, text: str, *names: str, complete: Any = None) -> Any:
-    return typer.Option(
-        *names,
-        metavar=metavar,
-        help=text,
-        rich_help_panel="Filters",
-        show_default=False,
-        autocompletion=complete and _completing(complete),
+def filter_option(metavar: str, text: str, *names: str, complete: Any = None, **more: Any) -> Any:
+    completing = complete and _completing(complete)
+    return option(
+        metavar, text, *names, rich_help_panel="Filters", autocompletion=completing, **more
     )
+
+
+def run_option(purpose: str) -> Any:
+    """`--run`, for a command that does something with one run."""
+    text = f"{purpose}: its id, the start of it, or 'last'."
+    return option("RUN", text, "--run", autocompletion=_completing(_recent_runs))
 
 
 _RUN = "A run's id, the start of it, or 'last'."
 RunArgument = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[RUN]", help=_RUN, show_default=False, autocompletion=_completing(_recent_runs)
-    ),
+    str | None, argument("[RUN]", _RUN, autocompletion=_completing(_recent_runs))
 ]
-RunOption = Annotated[str | None, _filter("RUN", _RUN, "--run", complete=_recent_runs)]
-Actor = Annotated[str | None, _filter("ROLE", "An agent.", "--actor", complete=_values_of("actor"))]
+RunOption = Annotated[str | None, filter_option("RUN", _RUN, "--run", complete=_recent_runs)]
+Actor = Annotated[
+    str | None, filter_option("ROLE", "An agent.", "--actor", complete=_values_of("actor"))
+]
 Since = Annotated[
-    str | None, _filter("TIME", "From then on: 2h, yesterday, '2027-01-02 14:00'.", "--since")
+    str | None, filter_option("TIME", "From then on: 2h, yesterday, '2027-01-02 14:00'.", "--since")
 ]
-Until = Annotated[str | None, _filter("TIME", "Before then, or to the end of that day.", "--until")]
-Limit = Annotated[
-    int | None,
-    typer.Option(
-        "--limit", "-n", min=1, metavar="N", help="Show the newest N.", show_default=False
-    ),
+Until = Annotated[
+    str | None, filter_option("TIME", "Before then, or to the end of that day.", "--until")
 ]
+Limit = Annotated[int | None, option("N", "Show the newest N.", "--limit", "-n", min=1)]
 Every = Annotated[
     bool, typer.Option("--all", help="Show all on a terminal too, as --json and a pipe do.")
 ]
 Full = Annotated[
     bool, typer.Option("--full", help="Show content whole, on as many lines as needed.")
 ]
-Before = Annotated[int | None, _filter("INDEX", "Before this record: the next page.", "--before")]
+Before = Annotated[
+    int | None, filter_option("INDEX", "Before this record: the next page.", "--before")
+]
 Many = list[str] | None
 
 
@@ -90,26 +87,28 @@ class Filters:
     """The options that choose records, as typed. `with_filters` gives them to a command."""
 
     kind: Annotated[
-        Many, _filter("KIND", "Such as decision, or 'tool.*'.", complete=_values_of("kind"))
+        Many, filter_option("KIND", "Such as decision, or 'tool.*'.", complete=_values_of("kind"))
     ] = None
-    actor: Annotated[Many, _filter("ROLE", "An agent.", complete=_values_of("actor"))] = None
+    actor: Annotated[Many, filter_option("ROLE", "An agent.", complete=_values_of("actor"))] = None
     name: Annotated[
-        Many, _filter("NAME", "A tool, task, model or run.", "--name", complete=_values_of("name"))
+        Many,
+        filter_option("NAME", "A tool, task, model or run.", "--name", complete=_values_of("name")),
     ] = None
-    run: Annotated[Many, _filter("RUN", _RUN, "--run", complete=_recent_runs)] = None
-    task: Annotated[Many, _filter("ID", "A task's id.")] = None
-    call: Annotated[Many, _filter("ID", "A call's id.")] = None
+    run: Annotated[Many, filter_option("RUN", _RUN, "--run", complete=_recent_runs)] = None
+    task: Annotated[Many, filter_option("ID", "A task's id.")] = None
+    call: Annotated[Many, filter_option("ID", "A call's id.")] = None
     outcome: Annotated[
-        Many, _filter("WORD", "allow, flag, approve or deny.", complete=_values_of("outcome"))
+        Many, filter_option("WORD", "allow, flag, approve or deny.", complete=_values_of("outcome"))
     ] = None
-    provenance: Annotated[Many, _filter("WORD", "valid, incomplete or missing.")] = None
-    about: Annotated[int | None, _filter("INDEX", "Notes and answers on this record.")] = None
+    provenance: Annotated[Many, filter_option("WORD", "valid, incomplete or missing.")] = None
+    about: Annotated[int | None, filter_option("INDEX", "Notes and answers on this record.")] = None
     text: Annotated[
-        str | None, _filter("TEXT", "Holding this text, in any letter case.", "--text", "--search")
+        str | None,
+        filter_option("TEXT", "Holding this text, in any letter case.", "--text", "--search"),
     ] = None
     since: Since = None
     until: Until = None
-    start: Annotated[int | None, _filter("INDEX", "From this record on.", "--from")] = None
+    start: Annotated[int | None, filter_option("INDEX", "From this record on.", "--from")] = None
     before: Before = None
 
     def selection(self, trail: Trail) -> Selection:
@@ -183,59 +182,11 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def one_run(trail: Trail, argument: str | None, option: str | None) -> str | None:
+def one_run(trail: Trail, *typed: str | None) -> str | None:
+    """The whole id of the run that was named, as an argument or with --run, if any was."""
     from sealtrail.views import find_run
 
-    if argument is not None and option is not None:
+    named = [each for each in typed if each is not None]
+    if len(named) > 1:
         raise BadInput("The run is named twice. Give it as an argument or with --run.")
-    wanted = option if argument is None else argument
-    return None if wanted is None else find_run(trail, wanted)
-
-
-@contextmanager
-def until_reader_leaves() -> Iterator[None]:
-    """A reader that has had enough, as `head` does, is no error. Typer would exit with 1."""
-    try:
-        yield
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-@contextmanager
-def reading(location: str) -> Iterator[Trail]:
-    with open_trail(location) as trail, until_reader_leaves():
-        yield trail
-
-
-def print_array(items: Iterable[object]) -> None:
-    """Stream a JSON array, an item to a line."""
-    separator = "["
-    for item in items:
-        sys.stdout.write(f"{separator}\n{json.dumps(item)}")
-        separator = ","
-    sys.stdout.write("[]\n" if separator == "[" else "\n]\n")
-
-
-def remark(text: str) -> None:
-    """Say something about the output, after it and apart from it."""
-    sys.stdout.flush()
-    say(text, stderr=True)
-
-
-def most(limit: int | None, on_terminal: int, every: bool, as_json: bool) -> int | None:
-    """How many to list, or `None` for all: only a person can notice that a list was cut unasked."""
-    if every:
-        return None
-    return limit or (on_terminal if sys.stdout.isatty() and not as_json else None)
-
-
-def say_if_more(before: int | None, shown: int | None, what: str) -> None:
-    if before is not None:
-        remark(f"These are the newest {shown:,} {what}. For more, add --before {before} or --all.")
-
-
-def refuse_if_altered(altered: bool) -> None:
-    if altered:
-        sys.stdout.flush()
-        raise Tampered("Some of this was altered after it was sealed. Run `sealtrail verify`.")
+    return find_run(trail, named[0]) if named else None
