@@ -1,7 +1,10 @@
 import json
 import random
 import sqlite3
+import tracemalloc
 from contextlib import closing
+from hashlib import sha256
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -11,13 +14,14 @@ from support.edits import accepted_edits, each_edit, resaved, verify_data
 
 from sealtrail import Capture, Provenance, Trail
 from sealtrail.errors import BadInput, Tampered
-from sealtrail.evidence import bundle, documents, matches, verify_file
+from sealtrail.evidence import bundle, documents, is_document, matches, verify_file
 from sealtrail.evidence.bundles import RunSubject
-from sealtrail.evidence.entries import Entry
+from sealtrail.evidence.entries import Entries
 from sealtrail.evidence.proving import _assemble
 from sealtrail.proof import merkle
+from sealtrail.trail import Draft
 from sealtrail.trail.keys import generate
-from sealtrail.trail.record import LEAF, seal_entry
+from sealtrail.trail.record import DIGEST, LEAF, SALT, seal_entry
 
 
 @pytest.fixture
@@ -44,8 +48,7 @@ def notes(verdict):
 def forged(trail, subject, records):
     """What someone who holds the trail, but not its key, can put together."""
     with trail.snapshot() as snapshot:
-        entries = [Entry.of(record, content=True, erased=False) for record in records]
-        return _assemble(snapshot, subject, entries).to_dict()
+        return _assemble(snapshot, subject, Entries.of(records, content=True)).to_dict()
 
 
 def test_a_run_is_proved_complete_and_nothing_else_is_shown(trail, run, tmp_path):
@@ -299,7 +302,7 @@ def test_a_file_saved_another_way_verifies(trail, run, tmp_path, encoding, inden
     text = json.dumps(bundle(trail, run=run).to_dict(), indent=indent, ensure_ascii=bool(indent))
     path = tmp_path / "saved.txt"
     path.write_text(f"\n{text}\n\n", encoding=encoding, newline="\r\n")
-    assert documents.is_document(path)
+    assert is_document(path)
     assert verify_file(path)
 
 
@@ -307,12 +310,12 @@ def test_a_file_saved_another_way_verifies(trail, run, tmp_path, encoding, inden
     ("old", "new", "cause"),
     [
         ('"amount": 19.99', '"amount": 1, "amount": 19.99', "'amount' is there twice"),
-        ('"actor": null', '"actor": NaN', "not a finite number"),
+        ('"actor": null', '"actor": NaN', "not sound JSON"),
         ('"amount": 19.99', '"amount": 1e999', "not a finite number"),
         ("19.99", "[" * 300 + "]" * 300, "nested more than 200"),
         ("19.99", "[" * 100_000, "nested more than 200"),
         ("19.99", "9" * 5000, "not sound JSON"),
-        ("A-1", "\\ud800", "record 2"),
+        ("A-1", "\\ud800", "not sound JSON"),
         ('"index": 1,', f'"index": {-(2**70)},', "record"),
         ('"seq": 0,', f'"seq": {2**70},', "record 1"),
     ],
@@ -342,7 +345,7 @@ def test_what_is_not_evidence_is_missing(tmp_path, data, cause):
     if data is not None:
         with path.open("wb") as file:
             file.truncate(data) if isinstance(data, int) else file.write(data)
-    assert documents.is_document(path) or data.startswith(b"[")
+    assert is_document(path) or data.startswith(b"[")
     verdict = verify_file(path)
     assert verdict.status == "missing"
     assert cause in verdict.problems[0]
@@ -392,3 +395,86 @@ def test_the_commands_work_on_another_machine(trail, location, run, tmp_path):
     printed = sealtrail("prove", location, "--run", "last", "--no-content")
     assert "A-1" not in printed.stdout
     assert verify_data(json.loads(printed.stdout), tmp_path).records == 5
+
+
+def peak(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("count", "content", "most"),
+    [
+        (2000, {"order": "A-1"}, 2.5),
+        (40, "顧客 word " * 10_000, 1.5),
+        (30, [{"a": []}] * 2000, 1.7),
+    ],
+    ids=["small", "text", "nested"],
+)
+def test_memory_stays_near_the_size_of_the_file(path, tmp_path, count, content, most):
+    with Trail(path) as trail:
+        with trail.run() as run:
+            for _ in range(count):
+                trail.log("note", content, wait=False)
+        file, writing = peak(lambda: bundle(trail, run=run).write(tmp_path / "run.json"))
+    verdict, checking = peak(lambda: verify_file(file))
+    assert verdict.intact
+    assert max(writing, checking) < most * file.stat().st_size
+
+
+@pytest.mark.parametrize("item", ["[]", "{}", '{"leaf":""}'])
+@pytest.mark.parametrize("field", ["records", "erasures", "proof", "subject", "extra"])
+def test_a_flood_of_tiny_items_is_refused_unparsed(tmp_path, field, item):
+    fields = json.loads((Path(__file__).with_name("version-1") / "run.json").read_bytes())
+    path, flood = tmp_path / "flood.json", f"[{','.join([item] * 500_000)}]"
+    path.write_text(json.dumps(fields | {field: "FLOOD"}).replace('"FLOOD"', flood))
+    verdict, used = peak(lambda: verify_file(path))
+    assert verdict.status == "tampered"
+    assert used < 2.5 * path.stat().st_size
+
+
+def test_the_records_cannot_be_given_twice(trail, run, tmp_path):
+    made, path = bundle(trail, run=run).to_dict(), tmp_path / "b.json"
+    sound, records = json.dumps(made), json.dumps(made["records"])
+    for first in ("[]", records, records.replace("A-1", "A-2")):
+        path.write_text(f'{{"records": {first}, {sound[1:]}')
+        assert "'records' is there twice" in verify_file(path).problems[0]
+    path.write_text(json.dumps({"erasures": None} | made | {"erasures": made["records"]}))
+    assert verify_file(path).status == "tampered"
+
+
+def test_a_bundle_is_written_as_it_would_be_in_one_piece(trail, run):
+    made = bundle(trail, run=run)
+    assert (
+        made.to_json().decode() == json.dumps(made.to_dict(), indent=2, ensure_ascii=False) + "\n"
+    )
+    assert made.records[-2:] == list(made.records)[3:]
+    assert made == bundle(trail, run=run)
+
+
+@pytest.mark.parametrize("body", [b"not JSON", b"[" * 100_000], ids=["words", "deep"])
+def test_content_edited_along_with_its_hashes_gives_no_bundle(path, body):
+    with Trail(path) as trail, trail.run() as run:
+        row = trail.log("note", "one").row
+    digest = sha256(row[SALT] + body).digest()
+    edit = "UPDATE records SET body = ?, digest = ?, leaf = ? WHERE idx = 1"
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(edit, (body, digest, seal_entry((*row[:DIGEST], digest))))
+    with Trail(path) as trail, pytest.raises(Tampered, match="sealtrail verify"):
+        bundle(trail, run=run.id)
+
+
+def test_overlapping_ranges_in_an_erasure_are_not_spelled_out(path, tmp_path):
+    with Trail(path) as trail:
+        with trail.run() as run:
+            for _ in range(1000):
+                trail.log("note", "personal", wait=False)
+        trail.transact(lambda tx: tx.append(Draft.own("erasure", {"ranges": [[1, 1000]] * 3000})))
+        trail.erase(run=run)
+        file = bundle(trail, run=run).write(tmp_path / "run.json")
+    verdict, used = peak(lambda: verify_file(file))
+    assert verdict.intact
+    assert used < 5 * file.stat().st_size

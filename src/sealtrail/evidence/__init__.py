@@ -4,7 +4,7 @@ from sealtrail.evidence.attesting import EvidenceFailed, attest, checked_options
 from sealtrail.evidence.authority import TimestampFailed
 from sealtrail.evidence.bundles import Bundle
 from sealtrail.evidence.content import matches
-from sealtrail.evidence.documents import is_document
+from sealtrail.evidence.loading import is_document
 from sealtrail.evidence.options import Handoff, Manifest
 from sealtrail.evidence.proving import bundle
 from sealtrail.evidence.reconciling import Finding, findings, reconcile

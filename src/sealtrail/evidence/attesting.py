@@ -16,7 +16,7 @@ from sealtrail.errors import BadInput, RecordingFailed, StorageError, add_note
 from sealtrail.evidence import artifacts
 from sealtrail.evidence.authority import Authority
 from sealtrail.evidence.bundles import Bundle, RunSubject
-from sealtrail.evidence.documents import exists
+from sealtrail.evidence.documents import already_exists
 from sealtrail.evidence.facts import facts_of
 from sealtrail.evidence.options import Handoff, Location, Manifest
 from sealtrail.evidence.proving import bundle, prove
@@ -96,7 +96,7 @@ def _require_room(options: Manifest, run_id: str) -> None:
     handoff = [options.handoff_path_for(run_id)] if options.handoff else []
     for path in (options.path_for(run_id), *handoff):
         if os.path.lexists(path):
-            raise exists(path)
+            raise already_exists(path)
     if not options.root.is_dir():
         raise BadInput(f"The project root {options.root} is not a folder. Check the path.")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -11,8 +11,8 @@ from typing import Literal
 import msgspec
 
 from sealtrail.errors import BadInput, Tampered
-from sealtrail.evidence.documents import Document
-from sealtrail.evidence.entries import Entry
+from sealtrail.evidence.documents import Document, readable
+from sealtrail.evidence.entries import Disclosure, Entries, Entry
 from sealtrail.evidence.reconciling import RUN_ENDS
 from sealtrail.evidence.timestamps import Stamp
 from sealtrail.proof.checkpoint import Checkpoint, KeyChange, NewerFormat, signers
@@ -38,11 +38,20 @@ class Bundle(Document):
     subject: RecordSubject | RunSubject
     signer: str
     checkpoint: str
-    records: list[Entry]
+    records: Sequence[Entry]
     erasures: list[Entry]
     timestamps: list[Entry]
     key_changes: list[str]
     proof: list[str]
+
+    def _pieces(self) -> Iterator[bytes]:
+        """The records one by one, so that the text of a long run is never in memory whole."""
+        rest = readable(msgspec.structs.replace(self, records=[]))
+        before, opening, after = rest.partition(b'\n  "records": [')
+        yield before + opening
+        for at, entry in enumerate(self.records):
+            yield (b",\n    " if at else b"\n    ") + readable(entry).replace(b"\n", b"\n    ")
+        yield b"\n  " + after
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class Proved:
 
     checkpoint: Checkpoint
     records: list[Record]
+    disclosures: list[Disclosure]
     changes: list[KeyChange]
     stamps: list[Stamp]
 
@@ -71,9 +81,8 @@ def open_bundle(bundle: Bundle) -> Proved:
             raise Tampered("a change of key has a line that none of its keys signed")
 
     # 2. Each record's leaf, from what is shown of it.
-    records, erasures, stamped = (
-        _in_order(entries) for entries in (bundle.records, bundle.erasures, bundle.timestamps)
-    )
+    shown, erasing, stamping = map(_in_order, (bundle.records, bundle.erasures, bundle.timestamps))
+    records, erasures, stamped = shown.records, erasing.records, stamping.records
     leaves: dict[int, bytes] = {}
     for record in (*records, *erasures, *stamped):
         if leaves.setdefault(record.index, record.row[LEAF]) != record.row[LEAF]:
@@ -87,21 +96,22 @@ def open_bundle(bundle: Bundle) -> Proved:
         raise Tampered("its records do not lead to what was signed: one, or the proof, was edited")
 
     # 4. What the bundle says about those records.
-    _check_erasures(bundle.records, erasures)
-    if any(entry.disclosure == "erased" for entry in (*bundle.erasures, *bundle.timestamps)):
+    _check_erasures(shown, erasures)
+    if "erased" in erasing.disclosures + stamping.disclosures:
         raise Tampered("a supporting record is shown as erased, with no proof of that")
     _check_subject(bundle.subject, records)
-    return Proved(checkpoint, records, changes, stamps)
+    return Proved(checkpoint, records, shown.disclosures, changes, stamps)
 
 
 def signatures(note: str) -> int:
     return note.rpartition("\n\n")[2].count("\n")
 
 
-def _in_order(entries: Sequence[Entry]) -> list[Record]:
-    if any(first.index >= second.index for first, second in pairwise(entries)):
+def _in_order(given: Sequence[Entry]) -> Entries:
+    entries = Entries.checked(given)
+    if any(first.index >= second.index for first, second in pairwise(entries.records)):
         raise Tampered("its records were repeated or reordered")
-    return [entry.record() for entry in entries]
+    return entries
 
 
 def stretches(shown: Collection[int], sizes: Collection[int]) -> Iterator[tuple[int, int]]:
@@ -144,31 +154,39 @@ def _misfit() -> Tampered:
     return Tampered("its proof does not fit its records: one of them was added, removed or edited")
 
 
-def erased_by(erasure: Record, indexes: Sequence[int]) -> list[int]:
-    """Those of some ascending indexes whose content a record says that it erased."""
+def erased_by(erasure: Record, indexes: Sequence[int]) -> list[range]:
+    """The places, among some ascending indexes, of those that a record says it erased."""
     try:
         ranges = msgspec.convert(erasure.meta.get("ranges"), list[tuple[int, int]])
     except msgspec.ValidationError:
         return []
-    return [
-        index
-        for first, last in (ranges if erasure.kind == "erasure" else ())
-        for index in indexes[bisect_left(indexes, first) : bisect_right(indexes, last)]
-    ]
+    places = (range(bisect_left(indexes, a), bisect_right(indexes, z)) for a, z in ranges)
+    return list(filter(None, places)) if erasure.kind == "erasure" else []
 
 
-def _check_erasures(entries: Sequence[Entry], erasures: Sequence[Record]) -> None:
-    indexes = [entry.index for entry in entries]
-    sealed: set[int] = set()
+def union(ranges: Iterable[range]) -> set[int]:
+    """Each number is visited once, however much the ranges overlap."""
+    numbers: set[int] = set()
+    reached = 0
+    for each in sorted(ranges, key=lambda each: each.start):
+        numbers.update(range(max(each.start, reached), each.stop))
+        reached = max(reached, each.stop)
+    return numbers
+
+
+def _check_erasures(entries: Entries, erasures: Sequence[Record]) -> None:
+    indexes = [record.index for record in entries.records]
+    ranges = []
     for erasure in erasures:
         if not (erased := erased_by(erasure, indexes)):
             raise Tampered(f"record {erasure.index}: it is not an erasure of these records")
-        sealed.update(erased)
-    for entry in entries:
-        if entry.disclosure == "erased" and entry.index not in sealed:
-            raise Tampered(f"record {entry.index}: content removed with no erasure record")
-        if entry.disclosure != "erased" and entry.index in sealed:
-            raise Tampered(f"record {entry.index}: its content was erased, and is not shown so")
+        ranges += erased
+    sealed = union(ranges)
+    for place, (index, disclosure) in enumerate(zip(indexes, entries.disclosures, strict=True)):
+        if disclosure == "erased" and place not in sealed:
+            raise Tampered(f"record {index}: content removed with no erasure record")
+        if disclosure != "erased" and place in sealed:
+            raise Tampered(f"record {index}: its content was erased, and is not shown so")
 
 
 def _check_subject(subject: RecordSubject | RunSubject, records: Sequence[Record]) -> None:

@@ -11,7 +11,8 @@ import msgspec
 
 from sealtrail.capture import Capture
 from sealtrail.errors import BadInput
-from sealtrail.evidence.documents import parse, read_bytes
+from sealtrail.evidence.documents import read_bytes
+from sealtrail.evidence.loading import parse
 from sealtrail.trail import Record
 from sealtrail.trail.record import BODY, SALT
 
@@ -55,6 +56,6 @@ def readings(path: Path) -> Iterator[tuple[str, object]]:
             yield "as text, with plain line ends and no byte order mark", plain
         if plain.endswith("\n"):
             yield "as text, without its last line end", plain[:-1]
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         yield "as JSON", parse(data.decode(json.detect_encoding(data)))
     yield "as bytes", data

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import msgspec
 
 from sealtrail.errors import Tampered
-from sealtrail.evidence.documents import Document
+from sealtrail.evidence.documents import Document, require_fit
+from sealtrail.store import Row
 from sealtrail.trail import Record
 from sealtrail.trail.record import BODY, DIGEST, EPOCH, LEAF, SALT
 
 Disclosure = Literal["shown", "withheld", "erased", "none"]
+# What turning an entry into a row, or a row into an entry, raises if it was edited.
+_MISFITS = (
+    ValueError,
+    TypeError,
+    OverflowError,
+    IndexError,
+    StopIteration,
+    RecursionError,
+    msgspec.DecodeError,
+    Tampered,
+)
 
 
 class Entry(Document):
@@ -40,9 +52,10 @@ class Entry(Document):
     leaf: str
 
     @classmethod
-    def of(cls, record: Record, *, content: bool, erased: bool) -> Entry:
-        row = record.row
-        shown = bool(content and row[BODY])
+    def of(cls, row: Row, *, erased: bool = False) -> Entry:
+        """It shows whatever content the row has."""
+        record = Record(row)
+        shown = bool(row[BODY])
         absence: Disclosure = "none" if not row[DIGEST] else "erased" if erased else "withheld"
         body = msgspec.json.decode(row[BODY]) if shown else None
         return cls(
@@ -61,7 +74,7 @@ class Entry(Document):
             record.meta,
             "shown" if shown else absence,
             body,
-            " ".join(map(str, _layout([record.meta, body]))),
+            " ".join(_layout([record.meta, body], [])),
             row[SALT].hex() if shown else None,
             row[DIGEST].hex() or None,
             row[LEAF].hex(),
@@ -70,20 +83,19 @@ class Entry(Document):
     def record(self) -> Record:
         """What this stands for. Only the bundle's proof ties that to a signature."""
         try:
-            record = self._rebuilt()
-            # One spelling for each record, so that no edit can leave its hash as it was.
-            sound = record.consistent and self == Entry.of(
-                record, content=True, erased=self.disclosure == "erased"
-            )
-        except (ValueError, TypeError, OverflowError, IndexError, StopIteration, Tampered):
+            record = Record(self._row())
+            # Only one spelling of a record is accepted, so that every edit changes its hash.
+            erased = self.disclosure == "erased"
+            sound = record.consistent and self == Entry.of(record.row, erased=erased)
+        except _MISFITS:
             sound = False
         if not sound:
             raise Tampered(f"record {self.index}: its content or a field was edited")
-        return Record(record.row)  # Without what it has decoded, which this entry holds already.
+        return record
 
-    def _rebuilt(self) -> Record:
+    def _row(self) -> Row:
         meta, body = _arranged([self.meta, self.body], map(int, self.layout.split()))
-        row = (
+        return (
             self.index,
             (datetime.fromisoformat(self.time) - EPOCH) // timedelta(microseconds=1),
             self.kind,
@@ -100,24 +112,89 @@ class Entry(Document):
             *(bytes.fromhex(text or "") for text in (self.digest, self.leaf, self.salt)),
             b"" if body is None else msgspec.json.encode(body),
         )
-        return Record(row)
 
 
-def _layout(value: Any) -> Iterator[int]:
-    """What was sealed and JSON tools do not keep: the order of keys, and 1.0 as against 1."""
-    if type(value) is dict:
+class Entries(Sequence[Entry]):
+    """Entries kept as their records, which take far less memory. Each is made when asked for."""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self.disclosures: list[Disclosure] = []
+
+    @classmethod
+    def of(cls, records: Iterable[Record], *, content: bool) -> Entries:
+        """A trail's records. Raises `Tampered` for one that a reader could not check."""
+        entries, size = cls(), 0
+        for record in records:
+            row = record.row if content else _without_content(record.row)
+            require_fit(size := size + len(row[BODY]))
+            try:
+                entry = Entry.of(row, erased=record.erased)
+                sound = record.consistent and entry._row() == row
+            except _MISFITS:
+                sound = False
+            if not sound:
+                raise Tampered(
+                    f"Record {record.index} was altered. Run `sealtrail verify` on the trail."
+                )
+            entries.records.append(Record(row))
+            entries.disclosures.append(entry.disclosure)
+        return entries
+
+    @classmethod
+    def checked(cls, given: Iterable[Entry], *, content: bool = True) -> Entries:
+        """A file's entries, each checked against its own hashes. Raises `Tampered`."""
+        if isinstance(given, Entries):
+            return given
+        entries = cls()
+        for entry in given:
+            record = entry.record()
+            entries.records.append(record if content else Record(_without_content(record.row)))
+            entries.disclosures.append(entry.disclosure)
+        return entries
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @overload
+    def __getitem__(self, at: int) -> Entry: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> list[Entry]: ...
+
+    def __getitem__(self, at: int | slice) -> Entry | list[Entry]:
+        if isinstance(at, slice):
+            return [self[each] for each in range(len(self))[at]]
+        return Entry.of(self.records[at].row, erased=self.disclosures[at] == "erased")
+
+
+def _without_content(row: Row) -> Row:
+    return (*row[:SALT], b"", b"")
+
+
+def _layout(value: Any, found: list[str]) -> list[str]:
+    """Add to `found` what JSON tools do not keep: the order of keys, and 1.0 as against 1."""
+    kind = type(value)
+    if kind is dict:
         ranks = {key: rank for rank, key in enumerate(sorted(value))}
         for key, item in value.items():
-            yield ranks[key]
-            yield from _layout(item)
-    elif type(value) is list:
+            found.append(str(ranks[key]))
+            _layout(item, found)
+    elif kind is list:
         for item in value:
-            yield from _layout(item)
-    elif type(value) in (int, float):
-        yield 0 if type(value) is int else 2 if str(value) == "-0.0" else 1
+            _layout(item, found)
+    elif kind is int:
+        found.append("0")
+    elif kind is float:
+        found.append("2" if not value and str(value) == "-0.0" else "1")
+    return found
 
 
 def _arranged(value: Any, layout: Iterator[int]) -> Any:
+    """The value as it was sealed, given its layout."""
     if type(value) is dict:
         keys = sorted(value)
         return {(key := keys[next(layout)]): _arranged(value[key], layout) for _ in keys}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 from sealtrail.errors import BadInput, Tampered
@@ -14,15 +14,14 @@ from sealtrail.evidence.bundles import (
     erased_by,
     open_bundle,
     stretches,
+    union,
 )
-from sealtrail.evidence.documents import require_fit
-from sealtrail.evidence.entries import Entry
+from sealtrail.evidence.entries import Entries, Entry
 from sealtrail.evidence.reconciling import RUN_ENDS
 from sealtrail.evidence.timestamps import KIND, Stamp, holds_stamp
 from sealtrail.proof.note import to_base64
 from sealtrail.store import Filter
 from sealtrail.trail import Record, Run, Snapshot, Trail
-from sealtrail.trail.record import BODY
 
 _PAGE = 256
 _STAMPS_LOOKED_AT = 64
@@ -44,14 +43,15 @@ def prove(
     with trail.snapshot() as snapshot:
         subject: RecordSubject | RunSubject
         if index is not None:
-            entries = list(_entries([snapshot.record(index)], content))
+            entries = Entries.of([snapshot.record(index)], content=content)
             subject = RecordSubject(index)
         else:
             run_id = run.id if isinstance(run, Run) else trail.capture.label(str(run))
-            entries = list(_entries(_select(snapshot, 0, "run", run_id), content)) if run_id else []
+            records = _select(snapshot, 0, "run", run_id) if run_id else ()
+            entries = Entries.of(records, content=content)
             if not entries:
                 raise BadInput(f"There is no run {run_id!r} in {trail.location}. Check its id.")
-            ended = any(entry.kind in RUN_ENDS and entry.seq is not None for entry in entries)
+            ended = any(each.kind in RUN_ENDS and each.seq is not None for each in entries.records)
             subject = RunSubject(run_id, ended)
         made = _assemble(snapshot, subject, entries)
     try:
@@ -62,31 +62,18 @@ def prove(
         ) from None
 
 
-def _entries(records: Iterable[Record], content: bool) -> Iterator[Entry]:
-    size = 0
-    for record in records:
-        if not record.consistent:
-            raise Tampered(
-                f"Record {record.index} was altered. Run `sealtrail verify` on the trail."
-            )
-        if content:
-            require_fit(size := size + len(record.row[BODY]))
-        yield Entry.of(record, content=content, erased=record.erased)
-
-
 def _select(snapshot: Snapshot, start: int, column: str, value: str) -> Iterator[Record]:
     while rows := snapshot.session.select(Filter(start, snapshot.size, {column: [value]}), _PAGE):
         yield from map(Record, rows)
         start = rows[-1][0] + 1
 
 
-def _assemble(
-    snapshot: Snapshot, subject: RecordSubject | RunSubject, entries: list[Entry]
-) -> Bundle:
-    erasures = list(_erasures(snapshot, [e.index for e in entries if e.disclosure == "erased"]))
-    stamps = _stamps(snapshot, entries)
+def _assemble(snapshot: Snapshot, subject: RecordSubject | RunSubject, entries: Entries) -> Bundle:
+    erasures = list(_erasures(snapshot, entries))
+    stamps = _stamps(snapshot, entries.records)
+    stamped = [stamp.record for stamp in stamps]
     changes = snapshot.key_records()
-    shown = {each.index for each in (*entries, *erasures)} | {s.record.index for s in stamps}
+    shown = {each.index for each in (*entries.records, *erasures, *stamped)}
     sizes = {snapshot.size, *(r.index for r in changes), *(s.checkpoint.size for s in stamps)}
     return Bundle(
         "sealtrail-bundle/1",
@@ -94,8 +81,8 @@ def _assemble(
         str(snapshot.checkpoint.signer),
         snapshot.checkpoint.note,
         entries,
-        erasures,
-        [Entry.of(stamp.record, content=False, erased=False) for stamp in stamps],
+        _supporting(erasures),
+        _supporting(stamped),
         [str(record.meta.get("note")) for record in changes],
         [
             to_base64(node)
@@ -106,23 +93,30 @@ def _assemble(
     )
 
 
-def _erasures(snapshot: Snapshot, erased: list[int]) -> Iterator[Entry]:
-    """The records that account for erased content, without their reasons."""
-    unexplained = set(erased)
+def _supporting(records: list[Record]) -> list[Entry]:
+    """Without content, such as an erasure's reason, and without a word on whether it is erased."""
+    return [Entry.of(each.row) for each in Entries.of(records, content=False).records]
+
+
+def _erasures(snapshot: Snapshot, entries: Entries) -> Iterator[Record]:
+    """The records that account for erased content."""
+    pairs = zip(entries.records, entries.disclosures, strict=True)
+    erased = [record.index for record, disclosure in pairs if disclosure == "erased"]
+    unexplained = set(range(len(erased)))
     for record in _select(snapshot, erased[0], "kind", "erasure") if erased else ():
-        if explained := unexplained.intersection(erased_by(record, erased)):
-            yield Entry.of(record, content=False, erased=False)
+        if explained := unexplained & union(erased_by(record, erased)):
+            yield record
             unexplained -= explained
             if not unexplained:
                 return
 
 
-def _stamps(snapshot: Snapshot, entries: list[Entry]) -> list[Stamp]:
+def _stamps(snapshot: Snapshot, records: list[Record]) -> list[Stamp]:
     """Each authority's first stamp after the run's end, and after the last record."""
-    numbered = [entry.index for entry in entries if entry.seq is not None]
+    numbered = [record.index for record in records if record.seq is not None]
     keys = snapshot.signers()
     chosen: dict[tuple[int, object], Stamp] = {}
-    for last in {entries[-1].index, *numbered[-1:]}:
+    for last in {records[-1].index, *numbered[-1:]}:
         later = filter(holds_stamp, _select(snapshot, last + 1, "kind", KIND))
         for record in islice(later, _STAMPS_LOOKED_AT):
             if (last, record.name) not in chosen:

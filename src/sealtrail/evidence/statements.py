@@ -141,7 +141,7 @@ class HandoffFile(Document, rename={"sender": "from", "recipient": "to"}):
 
 def digest_of(statement: ManifestFile | HandoffFile) -> str:
     """Covers all but the seal. The random `id` keeps content from being guessed through it."""
-    fields = msgspec.to_builtins(msgspec.structs.replace(statement, seal=None))
+    fields = msgspec.structs.replace(statement, seal=None).to_dict()
     del fields["seal"]
     fields = msgspec.json.Decoder(float_hook=_plain).decode(msgspec.json.encode(fields))
     return sha256(msgspec.json.encode(fields, order="sorted")).hexdigest()

@@ -96,7 +96,7 @@ def check_timestamps(trail: Trail, certificate: str | os.PathLike[str]) -> Verdi
                     raise Tampered(f"against the timestamp in record {stamp.record.index}, {fault}")
     except Tampered as error:
         return Verdict("tampered", problems=[Problem(error)])
-    dated, notes, problems = date(stamps, trusted)
+    dated, notes, problems = check_stamps(stamps, trusted)
     if len(dated) > 2:
         notes.append(f"{len(dated):,} timestamps verify. These are the first and the last.")
         del dated[1:-1]
@@ -122,7 +122,7 @@ def with_timestamps(verdict: Verdict, trail: Trail, certificate: str | os.PathLi
     )
 
 
-def date(
+def check_stamps(
     stamps: list[Stamp], trusted: Certificate
 ) -> tuple[list[tuple[Stamp, datetime]], list[str], list[Problem]]:
     """The stamps that verify, with their times; a note of the others, or a problem if none does."""

@@ -8,30 +8,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
 from sealtrail.capture import Capture
 from sealtrail.errors import BadInput, Tampered
-from sealtrail.evidence import artifacts, documents
+from sealtrail.evidence import artifacts
 from sealtrail.evidence.authority import Certificate
 from sealtrail.evidence.bundles import Bundle, Proved, RecordSubject, open_bundle, signatures
 from sealtrail.evidence.content import matches, readings, why_not_comparable
+from sealtrail.evidence.loading import File, load
 from sealtrail.evidence.options import Location
 from sealtrail.evidence.reconciling import reconcile
 from sealtrail.evidence.statements import HandoffFile, ManifestFile, digest_of, open_statement
-from sealtrail.evidence.timestamps import date
+from sealtrail.evidence.timestamps import check_stamps
 from sealtrail.proof.checkpoint import vouched_for
 from sealtrail.text import utc
 from sealtrail.trail import Problem, Record, Verdict
 from sealtrail.trail.keys import Keyring, parse_verifiers
 from sealtrail.trail.reading import Keys
 
-File = Bundle | ManifestFile | HandoffFile
-_FORMATS: dict[str, type[File]] = {
-    "sealtrail-bundle": Bundle,
-    "sealtrail-manifest": ManifestFile,
-    "sealtrail-handoff": HandoffFile,
-}
 _FINDINGS_LISTED = 20
 
 
@@ -54,7 +47,7 @@ def verify_file(
     certificate = None if tsa_cert is None else Certificate(tsa_cert)
     path = Path(path)
     try:
-        file, proved = _open(path)
+        file, proved = _open(path, content=content is not None)
     except Tampered as fault:
         return Verdict("tampered", problems=[Problem(fault)])
     except BadInput as error:
@@ -64,7 +57,7 @@ def verify_file(
     if isinstance(file, Bundle):
         if root is not None:
             raise BadInput("A bundle names no artifacts. Give a root only with a manifest.")
-        size, notes = len(proved.records), list(_about_bundle(file, proved.records))
+        size, notes = len(proved.records), list(_about_bundle(file, proved))
         if content is not None:
             problems += _compare(Path(content), proved.records, capture, notes)
     else:
@@ -88,22 +81,16 @@ def verify_file(
     return Verdict("untrusted" if problems else "intact", size, problems, notes, checkpoint)
 
 
-def _open(path: Path) -> tuple[File, Proved]:
-    fields = documents.read(path)
-    name, _, version = str(fields.get("format")).partition("/")
-    if name not in _FORMATS:
-        raise documents.not_evidence(path)
-    if version.isdigit() and version != "1":
-        raise BadInput(f"{path} has format {version:.9}. Upgrade sealtrail to read it.")
+def _open(path: Path, *, content: bool = False) -> tuple[File, Proved]:
+    file = load(path, content=content)
     try:
-        file: File = msgspec.convert(fields, _FORMATS[name])
         return file, open_bundle(file) if isinstance(file, Bundle) else open_statement(file)
-    except (msgspec.ValidationError, UnicodeError) as error:
+    except UnicodeError as error:
         raise Tampered(f"it is not in the form in which it was written: {error!s:.200}") from None
 
 
-def _about_bundle(bundle: Bundle, records: Sequence[Record]) -> Iterator[str]:
-    subject = bundle.subject
+def _about_bundle(bundle: Bundle, proved: Proved) -> Iterator[str]:
+    subject, records = bundle.subject, proved.records
     if isinstance(subject, RecordSubject):
         yield f"It proves record {subject.index}, a {records[0].kind} record, and no other."
     else:
@@ -121,7 +108,7 @@ def _about_bundle(bundle: Bundle, records: Sequence[Record]) -> Iterator[str]:
         yield from (f"Record {f.index}: {f.message}" for f in found[:_FINDINGS_LISTED])
         if len(found) > _FINDINGS_LISTED:
             yield f"And {len(found) - _FINDINGS_LISTED:,} more findings."
-    disclosed = Counter(entry.disclosure for entry in bundle.records)
+    disclosed = Counter(proved.disclosures)
     if disclosed["withheld"]:
         yield f"Left out of this bundle: the content of {disclosed['withheld']:,} of its records."
     if disclosed["erased"]:
@@ -198,7 +185,7 @@ def _check_cited(handoff: HandoffFile, path: Path, notes: list[str]) -> list[Pro
 def _check_times(proved: Proved, certificate: Certificate, notes: list[str]) -> list[Problem]:
     indexes = [record.index for record in proved.records]
     covering = [stamp for stamp in proved.stamps if stamp.checkpoint.size > indexes[0]]
-    dated, remarks, problems = date(covering, certificate)
+    dated, remarks, problems = check_stamps(covering, certificate)
     for stamp, when in dated:
         covered = bisect_left(indexes, stamp.checkpoint.size)
         which = "All" if covered == len(indexes) else f"The first {covered:,}"
