@@ -155,6 +155,13 @@ class Session(ABC):
         rows = self.execute("SELECT node FROM state WHERE path = ?", (path,))
         return rows[0][0] if rows else None
 
+    def state_nodes(self, paths: Sequence[str]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for some in _chunks(paths):
+            sql = f"SELECT path, node FROM state WHERE path IN ({_marks(some)})"
+            found.update(self.execute(sql, some))
+        return found
+
     def save_state(self, nodes: Mapping[str, bytes | None]) -> None:
         """Write these nodes, and delete those that are `None`."""
         if gone := [path for path, node in nodes.items() if node is None]:

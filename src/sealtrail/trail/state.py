@@ -6,7 +6,7 @@ deleted row is noticed at once, at a cost that does not depend on the trail's le
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -52,7 +52,7 @@ class State:
 
     def get(self, table: str, key: str, default: Any = None) -> Any:
         path = f"{table}/"
-        node = self._node(path, self._node("", self._root).children.get(path))
+        node = self._node(path, self.digest(table))
         for label in _route(key) if node.children else ():
             path += label
             node = self._node(path, node.children.get(label))
@@ -60,11 +60,35 @@ class State:
                 break
         return node.items.get(key, default)
 
+    def get_many(self, table: str, keys: Iterable[str]) -> dict[str, Any]:
+        """The values of those keys that have one, in one query for each level of the trie."""
+        top, found = f"{table}/", {}
+        routes = {key: top + _route(key) for key in keys}
+        level = {top: self.digest(table)}
+        while routes:
+            unread = [p for p, digest in level.items() if digest and digest not in self._cache]
+            stored = self._session.state_nodes(unread)
+            nodes = {p: self._node(p, digest, stored.get(p)) for p, digest in level.items()}
+            depth, level = len(next(iter(level))), {}
+            for key, route in list(routes.items()):
+                node = nodes[route[:depth]]
+                if node.children:
+                    level[route[: depth + 1]] = node.children.get(route[depth])
+                else:
+                    del routes[key]
+                    if key in node.items:
+                        found[key] = node.items[key]
+        return found
+
     def items(self, table: str) -> Iterator[tuple[str, Any]]:
         """A whole table, in no useful order."""
         path = f"{table}/"
-        for node in self._walk(path, self._node("", self._root).children.get(path)):
+        for node in self._walk(path, self.digest(table)):
             yield from node.items.items()
+
+    def digest(self, table: str) -> str | None:
+        """The hash of a whole table, which changes only when one of its values does."""
+        return self._node("", self._root).children.get(f"{table}/")
 
     def count_nodes(self) -> int:
         """Check every node against the root, and count them."""
@@ -129,11 +153,11 @@ class State:
         for label, child in node.children.items():
             yield from self._walk(path + label, child)
 
-    def _node(self, path: str, digest: str | None) -> _Node:
+    def _node(self, path: str, digest: str | None, stored: object = None) -> _Node:
         if digest is None:
             return _Node()
         if (data := self._cache.get(digest)) is None:
-            data = self._session.state_node(path)
+            data = stored or self._session.state_node(path)
             if not isinstance(data, bytes) or sha256(data).hexdigest() != digest:
                 raise _altered(path)
             self._remember(digest, data)
