@@ -240,6 +240,23 @@ def test_concealed_inputs_count_only_inside_the_block():
     assert clean(texts) == texts
 
 
+def test_concealed_inputs_are_found_inside_lists_and_blocks_nest():
+    inputs = {"logins": [{"user": "plum-user", "password": "plum-1"}], "api_keys": ["plum-2"]}
+    inputs["logins"].append(inputs["logins"])
+    text = "plum-user plum-1 plum-2 plum-3"
+    with concealing(inputs):
+        with concealing({"password": "plum-3"}), concealing({}):
+            assert clean(text) == f"plum-user {MARK} {MARK} {MARK}"
+        assert clean(text) == f"plum-user {MARK} {MARK} plum-3"
+
+
+def test_a_variable_set_inside_a_concealing_block_counts(monkeypatch):
+    with concealing({"password": "plum-1"}):
+        assert clean("plum-1 plum-2") == f"{MARK} plum-2"
+        monkeypatch.setenv("SHOP_TOKEN", "plum-2")
+        assert clean("plum-1 plum-2") == f"{MARK} {MARK}"
+
+
 def test_trivial_variables_and_paths_do_not_count(monkeypatch, tmp_path):
     values = ["true", "1", "", "disabled", "postgres", str(tmp_path)]
     for index, value in enumerate(values):

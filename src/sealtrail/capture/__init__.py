@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from sealtrail.capture.exact import Limits, decode, encode, encode_if_plain
-from sealtrail.capture.known import concealed, concealing, current_scanner
+from sealtrail.capture.known import concealing, current_scanner, with_concealed
 from sealtrail.capture.secrets import Scanner
 from sealtrail.capture.snapshot import SMALLEST, Snapshot
 from sealtrail.errors import BadInput
@@ -136,7 +136,10 @@ class Capture:
             pass
         name = text if type(text) is str else plain(text)
         name = name if type(name) is str else encode(name).decode()
-        label: str = Snapshot(self._label_scanner()).take(name.replace("\0", "\ufffd"), _LABEL)
+        label, scanner = name.replace("\0", "\ufffd"), self._label_scanner()
+        encoded = encode_if_plain(label, _LABEL, encode)
+        if encoded is None or scanner.suspects(encoded):
+            label = Snapshot(scanner).take(label, _LABEL)
         if type(text) is str and len(text) <= _LABEL.size:
             if len(self._labels) >= 4096:
                 self._labels.clear()
@@ -152,8 +155,7 @@ class Capture:
         return twin
 
     def _scanner(self) -> Scanner:
-        scanner, more = self._label_scanner(), concealed()
-        return scanner.knowing(more) if more else scanner
+        return with_concealed(self._label_scanner())
 
     def _label_scanner(self) -> Scanner:
         """Labels are remembered across runs, so only the environment's secrets apply to them."""

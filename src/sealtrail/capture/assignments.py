@@ -14,6 +14,7 @@ from sealtrail.capture import names
 Span = tuple[int, int] | tuple[int, int, bytes]
 
 MARK = "[REDACTED]"
+MARK_BYTES = MARK.encode()
 
 _GAP = r"(?:[ \t]|\\+t)*"
 _QUOTE = r"""\\*["']"""
@@ -90,6 +91,8 @@ _NOT_A_VALUE = _compile(
 
 def assigned(text: bytes, start: int, end: int) -> Span | None:
     """The value after the name and separator at `text[start:end]`, if it is a secret."""
+    if text.startswith(MARK_BYTES, end):
+        return None
     found = _NAME_AND_SEPARATOR.fullmatch(text, start, end)
     assert found is not None
     before, name = _whole_name(text, start, found.end(1))
@@ -105,7 +108,7 @@ def assigned(text: bytes, start: int, end: int) -> Span | None:
         if not quote and _closes_prompt(text, before, opening):
             return None
         return _quoted(text, opening)
-    if separator.endswith(b",") or text.startswith(MARK.encode(), at):
+    if separator.endswith(b",") or text.startswith(MARK_BYTES, at):
         return None
     if text[at : at + 1] in (b"[", b"{", b"(") and not _CODE.match(text, at):
         end = _closing_bracket(text, at)
@@ -244,7 +247,7 @@ def _unquoted(
     first = text[at : _end(_BARE, text, at, within=128)]
     word = first.rstrip(b")]}>")
     if (
-        text.startswith(MARK.encode(), at)
+        text.startswith(MARK_BYTES, at)
         or not word.strip(b"|>-")
         or _PLACEHOLDER.fullmatch(word)
         or _NOT_A_VALUE.fullmatch(word)

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
+from itertools import repeat
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -64,8 +66,21 @@ def current_scanner() -> Scanner:
     return scanner
 
 
-_concealed: ContextVar[frozenset[bytes]] = ContextVar("sealtrail_concealed", default=frozenset())
-concealed = _concealed.get
+class _Concealed:
+    """The spellings of one run's secrets, and a scanner for them, made when first needed."""
+
+    def __init__(self, spellings: frozenset[bytes]) -> None:
+        self.spellings = spellings
+        self.scanner = lru_cache(maxsize=1)(lambda base: base.knowing(spellings))
+
+
+_concealed: ContextVar[_Concealed | None] = ContextVar("sealtrail_concealed", default=None)
+
+
+def with_concealed(scanner: Scanner) -> Scanner:
+    """That scanner, which also knows what the current `concealing` blocks name."""
+    concealed = _concealed.get()
+    return concealed.scanner(scanner) if concealed else scanner
 
 
 @contextmanager
@@ -74,8 +89,9 @@ def concealing(inputs: object) -> Iterator[None]:
 
     Pass only what the program supplies: a model could use this to hide what it does.
     """
-    before = concealed()
-    _concealed.set(before | _spellings(set(_secrets_among(inputs))))
+    before = _concealed.get()
+    if spellings := _spellings(set(_secrets_among(inputs))):
+        _concealed.set(_Concealed(before.spellings | spellings if before else spellings))
     try:
         yield
     finally:
@@ -83,13 +99,20 @@ def concealing(inputs: object) -> Iterator[None]:
 
 
 def _secrets_among(inputs: object) -> Iterator[str]:
-    mappings, seen = [inputs] if isinstance(inputs, Mapping) else [], {id(inputs)}
-    while mappings:
-        for name, value in list(mappings.pop().items()):
-            if isinstance(value, dict) and id(value) not in seen:
-                seen.add(id(value))
-                mappings.append(value)
-            elif isinstance(name, str) and isinstance(value, str) and names.is_secret_name(name):
-                is_topic = re.fullmatch(names.EVERYDAY, name) and _PLAIN_WORD.fullmatch(value)
-                if not is_topic and not _TRIVIAL.fullmatch(value.strip()):
-                    yield value.strip()
+    """The texts under secret-like names, at any depth. A list's items go by the list's name."""
+    ahead: list[tuple[object, object]] = [("", inputs)]
+    seen = {}  # Holds each container too, so that its id is not used again.
+    while ahead:
+        name, value = ahead.pop()
+        is_secret = isinstance(name, str) and names.is_secret_name(name)
+        if isinstance(value, str):
+            if is_secret and not _is_harmless(str(name), value):
+                yield value.strip()
+        elif isinstance(value, Mapping | list | tuple) and (id(value), is_secret) not in seen:
+            seen[id(value), is_secret] = value
+            ahead += value.items() if isinstance(value, Mapping) else zip(repeat(name), value)
+
+
+def _is_harmless(name: str, value: str) -> bool:
+    is_topic = re.fullmatch(names.EVERYDAY, name) and _PLAIN_WORD.fullmatch(value)
+    return bool(is_topic or _TRIVIAL.fullmatch(value.strip()))

@@ -17,9 +17,8 @@ import msgspec
 import re2
 
 from sealtrail.capture import assignments, names
-from sealtrail.capture.assignments import MARK, Span
+from sealtrail.capture.assignments import MARK_BYTES, Span
 
-_MARK = MARK.encode()
 _PASSES = 8
 
 # The start of a word, also after an escape such as \n or %20.
@@ -118,8 +117,10 @@ def _options() -> Any:
 
 
 @cache
-def _compiled(trigger: str) -> Any:
-    return re2.compile(trigger.encode(), _options())
+def _compiled(trigger: str) -> tuple[Any, int]:
+    """The pattern, and the number of its last group: 0, the whole match, if it has none."""
+    pattern = re2.compile(trigger.encode(), _options())
+    return pattern, pattern.groups
 
 
 class Scanner:
@@ -156,18 +157,19 @@ class Scanner:
         # A mark can make what is next to it look different, so go on until nothing changes.
         for _ in range(_PASSES):
             hits = self.suspects(text)
-            redacted = _replace(text[:keep], sorted(self._spans(text, hits) if hits else ()))
+            spans = sorted(self._spans(text, hits)) if hits else []
+            redacted = _replace(text[:keep], spans) if spans else text[:keep]
             if redacted == text:
                 return text
             text, keep = redacted, None
-        return _MARK
+        return MARK_BYTES
 
     def _spans(self, text: bytes, hits: list[int]) -> Iterator[Span]:
         for rule in (_RULES[hit] for hit in hits if hit < len(_RULES)):
-            pattern, at = _compiled(rule.trigger), 0
-            while found := pattern.search(text, at):
+            (pattern, group), at = _compiled(rule.trigger), 0
+            while at < len(text) and (found := pattern.search(text, at)):
                 at = found.end()
-                if span := rule.locate(text, *found.span(pattern.groups)):
+                if span := rule.locate(text, *found.span(group)):
                     at = max(at, span[1])
                     yield span
         if max(hits) >= _KNOWN:
@@ -185,7 +187,7 @@ def _replace(text: bytes, spans: list[Span]) -> bytes:
         if start >= len(text):
             break
         if start > at or not parts:
-            parts += text[at:start], *quotes, _MARK, *quotes
+            parts += text[at:start], *quotes, MARK_BYTES, *quotes
         at = max(at, end)
     return b"".join((*parts, text[at:]))
 

@@ -159,10 +159,9 @@ class Snapshot:
         scanner = self._scanner
         raw = head = self._utf8(value[:keep])
         if scanner:
-            beyond = value[keep : keep + scanner.lookahead]
-            if beyond:
+            if beyond := value[keep : keep + scanner.lookahead]:
                 raw = scanner.redact(head + self._utf8(beyond), len(head))
-            elif scanner.suspects(head):
+            else:
                 raw = scanner.redact(head)
             self.redacted |= raw != head
         if isinstance(value, str):
