@@ -3,6 +3,7 @@
 import pytest
 
 from sealtrail import Denied, Gate
+from sealtrail.errors import BadInput
 from sealtrail.gate import Call
 from sealtrail.gate.marks import Marks
 from sealtrail.policy import Policy
@@ -42,3 +43,24 @@ def test_a_start_with_no_decision_keeps_what_a_policy_would_read(trail):
     Gate(trail).admit(call).finish()
     [start] = trail.query(kind="tool.start")
     assert (start.meta["delegators"], start.meta["marks"]) == (["b"], ["irreversible"])
+
+
+def test_objects_that_differ_in_their_only_slot_are_different_calls():
+    class Money:
+        __slots__ = "cents"
+
+        def __init__(self, cents):
+            self.cents = cents
+
+    pay = Gate(None, Policy(f"{ALL}@once {ALL}")).guard(lambda money: money.cents, name="pay")
+    assert [pay(Money(cents)) for cents in (1, 2)] == [1, 2]
+
+
+def test_one_name_is_not_taken_for_a_list_of_delegators():
+    with pytest.raises(BadInput, match="list of names"):
+        Gate().check("a", "pay", delegators="intern")
+
+
+def test_a_timeout_too_large_for_a_float_is_refused():
+    with pytest.raises(BadInput, match="up to a year"):
+        Gate(approval_timeout=10**400)

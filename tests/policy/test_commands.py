@@ -9,6 +9,7 @@ from sealtrail import Capture, Denied, Gate, Trail
 from sealtrail.cli import build
 from sealtrail.errors import BadInput
 from sealtrail.gate import Call, stop
+from sealtrail.gate.authoring import run_cases
 from sealtrail.policy import Policy
 
 ALL = "permit (principal, action, resource);\n"
@@ -145,3 +146,12 @@ def test_resume_says_when_it_lifted_nothing(trail, location):
     stop(trail)
     result = CliRunner().invoke(build(), ["resume", location, "--agent", "Billing"])
     assert "Nothing was resumed" in result.output
+
+
+def test_cases_that_cannot_be_read_are_refused_with_the_cause(tmp_path):
+    file = tmp_path / "cases.toml"
+    with pytest.raises(BadInput, match="Cannot read"):
+        run_cases(Policy(ALL), file)
+    file.write_text("[[case]]\nargs.amount = " + "9" * 5000)
+    with pytest.raises(BadInput, match="digits"):
+        run_cases(Policy(ALL), file)

@@ -1,7 +1,7 @@
 """One call's way through the gate, written once for callers that block and callers that await.
 
-`steps` is a generator that yields how long to pause, so that waiting holds no lock and no thread
-of the gate's.
+`steps` is a generator that yields how many seconds to sleep, so that waiting holds no lock and no
+thread of the gate's. `drivers` does the sleeping.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from sealtrail.gate.core import Gate
 
 Steps = Generator[float, None, Permit]
-_halts: WeakKeyDictionary[Run, Decision] = WeakKeyDictionary()  # In case the error is caught.
+_halts: WeakKeyDictionary[Run, Decision] = WeakKeyDictionary()  # Kept, as a halt can be caught.
 
 
 class Admission:
@@ -48,7 +48,7 @@ class Admission:
         self._gate, self._books, self._trail, self._call = gate, gate.books, gate.books.trail, call
         self._wait, self._caller, self._loop = wait, caller, loop
         self._slots: list[once.Slot] = []
-        self._turn: object = None
+        self._turn: object = None  # Its key in `once.in_flight`, while repeats must wait for it.
         self._ticket: Ticket | None = None
         self._approval: Row | None = None
         self._earlier: Any = None  # What became of the same call before.
@@ -58,7 +58,7 @@ class Admission:
         gate, call = self._gate, self._call
         decision = judge(gate.policy, call, gate.timezone)
         try:
-            yield from self._remember(decision)
+            yield from self._take_turn(decision)
             if decision.outcome == "approve" and not gate.shadow:
                 return (yield from self._with_approval(decision))
             return self._admit(decision)
@@ -74,11 +74,13 @@ class Admission:
             if self._ticket:
                 self._ticket.close()
 
-    def _remember(self, decision: Decision) -> Generator[float, None, None]:
+    def _take_turn(self, decision: Decision) -> Generator[float, None, None]:
         """Find where the state remembers this call, and let an earlier one here finish first."""
         gate, call, trail = self._gate, self._call, self._trail
         only_once = decision.outcome != "deny" and any(rule.once for rule in decision.rules)
-        keyed = call.key is not None and (_costs(decision) or (call.replay and not gate.shadow))
+        keyed = call.key is not None and (
+            _matters_if_repeated(decision) or (call.replay and not gate.shadow)
+        )
         if not (keyed or only_once):
             return
         trail.keyed_digest(b"")  # Loads the secret, which cannot be done inside a commit.
@@ -115,27 +117,34 @@ class Admission:
             halted = call.run is not None and call.run in _halts
             if not (halted or self._books.stopped(call)):  # There is nothing to seal.
                 return Permit(gate, call, decision)
-        start = None
-        if call.start and (call.record or decision.cause):
-            meta = {} if decision.cause else _standing(call)
+        starts = call.start and (call.record or decision.cause)
+        # Drafted before the commit, so that others do not wait while content is captured.
+        expected = start = None
+        if decision.cause and not self._paused:
+            expected = self._draft(decision, holds_args=not starts)
+        if starts:
+            meta = {} if decision.cause else _policy_inputs(call)
             if call.parent_task:
                 meta["parent_task"] = call.parent_task
             start = trail.draft(f"{call.action}.start", call.args, meta=meta, **call.links)
-        final = trail.transact(partial(self._start, decision, start))
+        final = trail.transact(partial(self._start, decision, expected, start))
         if self._blocks(final):
-            return self._turn_back(final)
+            return self._repeat_or_refuse(final)
         self._books.limits.enrolled = True
         slots = () if gate.shadow and call.key is None else self._slots
         return Permit(gate, call, final, recorded=bool(start), slots=slots, release=self._release)
 
-    def _start(self, decision: Decision, start: Draft | None, tx: Transaction) -> Decision:
+    def _start(
+        self, judged: Decision, expected: Draft | None, start: Draft | None, tx: Transaction
+    ) -> Decision:
+        """Under the write lock: charge and seal. `expected` is the record of `judged`."""
         if ticket := self._ticket:
             row = ticket.held(tx.state)
             if not row or row["verdict"] != "approved":
                 raise _Superseded
             if ticket.too_late(row, tx.now):
-                return decision.refuse("approval", "The approval expired unused", decision.rule)
-        decision = self._weigh(tx.state, tx.now, decision, charge=True)
+                return judged.refuse("approval", "The approval expired unused", judged.rule)
+        decision = self._apply_state(tx.state, tx.now, judged, charge=True)
         if self._blocks(decision):
             return decision
         if ticket:
@@ -145,14 +154,16 @@ class Admission:
                 raise _Superseded
             decision = replace(decision, reason="It goes on with the approval that it was given")
         if self._slots or _counts_per_run(decision):
-            self._books.see_to_forgetting(tx, self._call)
-        if decision.cause or (self._slots and not start):
+            self._books.schedule_cleanup(tx, self._call)
+        if expected and decision is judged and not self._paused:
+            self._seal(tx, expected)
+        elif decision.cause or (self._slots and not start):
             self._seal(tx, self._draft(decision, holds_args=start is None))
         if start is not None:
             tx.append(start)
         return decision
 
-    def _weigh(self, state: Any, now: int, decision: Decision, *, charge: bool) -> Decision:
+    def _apply_state(self, state: Any, now: int, decision: Decision, *, charge: bool) -> Decision:
         """Apply the stop switch, then the memory of earlier calls, then the limits."""
         call = self._call
         self._earlier = self._paused = None
@@ -182,7 +193,7 @@ class Admission:
     def _blocks(self, decision: Decision) -> bool:
         return decision.outcome == "deny" and (not self._gate.shadow or decision.cause == "stop")
 
-    def _turn_back(self, denial: Decision) -> Permit:
+    def _repeat_or_refuse(self, denial: Decision) -> Permit:
         """Give a repeat the first call's result, if that can be done. Refuse anything else."""
         earlier = self._earlier
         if earlier is None:
@@ -196,7 +207,7 @@ class Admission:
             why = once.why_refused(once.NOT_WHOLE if isinstance(earlier, int) else earlier)
             self._refuse(replace(denial, reason=why), once.AlreadyRan)
         decision = replace(denial, outcome="allow", reason="A repeat: it gets the first result")
-        self._conclude(decision, repeats=earlier)
+        self._seal_without_start(decision, repeats=earlier)
         self._release()
         permit = Permit(self._gate, self._call, decision)
         permit.repeated, permit.result = True, result
@@ -205,23 +216,24 @@ class Admission:
     def _refuse(self, decision: Decision, kind: type[Denied] = Denied) -> NoReturn:
         if decision.halt and self._call.run:
             _halts.setdefault(self._call.run, decision)
-        self._conclude(decision)
+        self._seal_without_start(decision)
         raise decision.error(self._call, kind)
 
-    def _conclude(self, decision: Decision, **more: object) -> None:
+    def _seal_without_start(self, decision: Decision, **more: object) -> None:
         """Seal the decision on a call that will not start, and close its request."""
         draft = self._draft(decision, holds_args=True, **more)
 
         def seal(tx: Transaction) -> None:
             if self._ticket:
                 self._ticket.finish(tx, "withdrawn")
+            # A keyed call that is sent again must stay rejected, so its slot keeps the answer.
             row = self._approval or {}
             rejected = row.get("verdict") == "rejected"
             if rejected and self._call.key is not None and not self._slots[0].earlier(tx.state):
                 self._slots[0].take(
                     tx.state, {key: row[key] for key in ("verdict", "by", "answer")}
                 )
-                self._books.see_to_forgetting(tx, self._call)
+                self._books.schedule_cleanup(tx, self._call)
             self._seal(tx, draft)
 
         self._trail.transact(seal)
@@ -229,17 +241,20 @@ class Admission:
 
     def _withdraw(self, decision: Decision) -> None:
         try:
-            self._conclude(waiting.denial(self._trail, decision, {"verdict": "withdrawn"}))
+            self._seal_without_start(
+                waiting.denial(self._trail, decision, {"verdict": "withdrawn"})
+            )
         except Exception as error:
             log.warning("A request could not be withdrawn, and will expire: %s", error)
 
     def _with_approval(self, decision: Decision) -> Steps:
+        """File a request, or take over one left by a dead worker, and act on its verdict."""
         gate, trail = self._gate, self._trail
         trail.ready()
         with trail.snapshot() as snapshot:  # Nobody is asked about a call that cannot run anyway.
-            weighed = self._weigh(snapshot.state, snapshot.now, decision, charge=False)
+            weighed = self._apply_state(snapshot.state, snapshot.now, decision, charge=False)
         if weighed.outcome == "deny":
-            return self._turn_back(weighed)
+            return self._repeat_or_refuse(weighed)
         if self._paused == once.PAUSED_APPROVED:
             with suppress(_Superseded):
                 return self._admit(decision)
@@ -250,7 +265,7 @@ class Admission:
                 self._file(ticket, decision)
                 held = True
             row = self._approval = yield from waiting.verdict(gate, ticket, self._loop)
-            if row is None:
+            if row is None:  # Another call took the request over, so file a new one.
                 held = False
                 continue
             if row["verdict"] != "approved":
@@ -276,7 +291,7 @@ class Admission:
             if not ticket.file(tx, draft):
                 return False
             self._books.limits.enrol(self._trail, tx)
-            self._books.see_to_withdrawing(tx, self._call, ticket.id)
+            self._books.tie_to_series(tx, self._call, ticket.id)
             self._books.sweep_if_due(tx)
             return True
 
@@ -310,7 +325,7 @@ class Admission:
             "policy_digest": gate.policy.digest if gate.policy else None,
             "halt": decision.halt,
             "shadow": gate.shadow and decision.cause != "stop",
-            **_standing(call),
+            **_policy_inputs(call),
             "resumed": bool(self._paused),
             "timezone": gate.timezone is not timezone.utc and str(gate.timezone),
             "request": self._ticket and self._ticket.id,
@@ -324,18 +339,21 @@ class _Superseded(Exception):
     """The request changed between the look at it and the release."""
 
 
-def _standing(call: Call) -> dict[str, Any]:
+def _policy_inputs(call: Call) -> dict[str, Any]:
     """What a policy may read of a call besides its arguments, kept so that it can be replayed."""
-    meta = {
-        "delegators": list(call.delegators),
-        "marks": call.marks.names,
-        "task_marks": call.task.marks.names if call.task else None,
-        "changed": call.changed,
-    }
-    return {key: value for key, value in meta.items() if value}
+    meta: dict[str, Any] = {}
+    if call.delegators:
+        meta["delegators"] = list(call.delegators)
+    if any(call.marks):
+        meta["marks"] = call.marks.names
+    if call.task and any(call.task.marks):
+        meta["task_marks"] = call.task.marks.names
+    if call.changed:
+        meta["changed"] = True
+    return meta
 
 
-def _costs(decision: Decision) -> bool:
+def _matters_if_repeated(decision: Decision) -> bool:
     """Whether a second admission would charge, ask or refuse."""
     return decision.outcome == "approve" or any(rule.once or rule.limit for rule in decision.rules)
 

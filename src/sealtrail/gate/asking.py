@@ -39,7 +39,10 @@ class Asking(threading.Thread):
         self.failure: Exception | None = None  # The answer could not be sealed.
 
     def run(self) -> None:
-        given = self._variables.run(self._ask)
+        self._variables.run(self._ask_and_answer)  # The context names the secrets to conceal.
+
+    def _ask_and_answer(self) -> None:
+        given = self._ask()
         if self._request.settled.is_set():
             return
         name = getattr(self._approver, "__name__", type(self._approver).__name__)

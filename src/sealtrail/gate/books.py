@@ -1,4 +1,4 @@
-"""What one gate keeps on its trail, between calls."""
+"""What one gate keeps between calls: its limits, its last look at the stop switch, its tidying."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Books:
         self._next_sweep = 0.0
         self._switch: tuple[float, switch.Entries] = (0.0, {})
 
-    def foresee(self, call: Call, decision: Decision) -> Decision:
+    def dry_run(self, call: Call, decision: Decision) -> Decision:
         """Apply the stop switch and the limits as they stand, and change nothing."""
         if stopped := self.stopped(call):
             return decision.refuse("stop", stopped)
@@ -55,8 +55,12 @@ class Books:
             self._switch = now + switch.LEASE, entries
         return switch.why_stopped(self.trail, entries, call) if entries else None
 
-    def see_to_forgetting(self, tx: Transaction, call: Call) -> None:
-        """The call has left something in its account, which must not stay for ever."""
+    def schedule_cleanup(self, tx: Transaction, call: Call) -> None:
+        """Have the call's account dropped when its run ends, or when its key or series lapses.
+
+        A run that never ends keeps its account. It cannot be told from a slow one, which would
+        get its budget back.
+        """
         run = call.run
         if run and accounts.series_of(run):
             accounts.keep(tx.state, call.account, tx.now, accounts.SERIES_LASTS)
@@ -68,11 +72,11 @@ class Books:
             account = run.id
             run.at_end.append(lambda last: accounts.drop(last.state, account))
 
-    def see_to_withdrawing(self, tx: Transaction, call: Call, request_id: str) -> None:
+    def tie_to_series(self, tx: Transaction, call: Call, request_id: str) -> None:
         """A request can outlast its run, but must not outlast the series."""
         if call.run and accounts.series_of(call.run):
             accounts.note_request(tx.state, call.account, request_id)
-            self.see_to_forgetting(tx, call)
+            self.schedule_cleanup(tx, call)
 
     def sweep_if_due(self, tx: Transaction) -> None:
         if monotonic() >= self._next_sweep:
@@ -80,5 +84,6 @@ class Books:
             sweep(self.trail, tx)
 
     def _allow_unwritten(self, error: NoTrail) -> None:
+        """A trail that is not yet written has no stops and no totals. A lost one is an error."""
         if error.foreign or self.limits.enrolled:
             raise error

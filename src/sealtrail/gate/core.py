@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -87,10 +86,12 @@ class Gate:
             raise BadInput("`check` takes the agent's name and the tool's name, both as text.")
         if args is not None and type(args) is not dict and not isinstance(args, Mapping):
             raise BadInput(f"A call's arguments are a dict, not a {type(args).__name__}.")
+        if isinstance(delegators, str):
+            raise BadInput(f"`delegators` is a list of names, as in [{delegators!r:.60}].")
         books = self.books
         run, above = books.trail.current_run, tuple(delegators)
         call = Call(action, actor, name, args or {}, run=run, delegators=above, marks=marks, id="")
-        return books.foresee(call, judge(self.policy, call, self.timezone))
+        return books.dry_run(call, judge(self.policy, call, self.timezone))
 
     def admit(self, call: Call, *, wait: bool = True) -> Permit:
         """Decide, wait for any approval, and seal the call's start. Raises `Denied`.
@@ -146,7 +147,7 @@ def _load(policy: Policy | str | os.PathLike[str]) -> Policy:
 
 def _seconds(timeout: float | timedelta) -> float:
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    if type(seconds) not in (int, float) or math.isnan(seconds) or not 0 < seconds <= _LONGEST_WAIT:
+    if type(seconds) not in (int, float) or not 0 < seconds <= _LONGEST_WAIT:
         raise BadInput(f"`approval_timeout` is seconds, above 0 and up to a year, not {timeout!r}.")
     return seconds
 

@@ -44,9 +44,9 @@ async def run(steps: Steps) -> Permit:
                 return outcome
             await asyncio.sleep(outcome)
         except asyncio.CancelledError as error:
-            await asyncio.shield(
-                asyncio.wrap_future(workers().submit(_abandon, steps, step, error))
-            )
+            # In a copy of the context, which the step under way may still be in.
+            abandoned = workers().submit(variables.copy().run, _abandon, steps, step, error)
+            await asyncio.shield(asyncio.wrap_future(abandoned))
             raise
 
 

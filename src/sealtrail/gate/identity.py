@@ -75,7 +75,8 @@ def _attributes(value: object) -> dict[str, object]:
     kind = type(value)
     if isinstance(value, type | ModuleType):
         return {}
-    slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ())]
+    declared = (getattr(base, "__slots__", ()) for base in kind.__mro__)
+    slots = [name for each in declared for name in ([each] if isinstance(each, str) else each)]
     names = [name for name in (*getattr(value, "__dict__", ()), *slots) if name[:2] != "__"]
     if kind.__repr__ is not object.__repr__:  # Then what is private is mostly a cache.
         names = [name for name in names if not name.startswith("_")]

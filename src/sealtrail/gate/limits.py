@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 POLICIES = "policy"  # digest -> the index of its record, and its limits
 _LIVE = ("policy.live", "digest")
 _WINDOWS = "limit.window"
-_SECONDS = {"hour": 3600, "day": 86400}
+SECONDS = {"hour": 3600, "day": 86400}
 _UNNAMED = re.compile("limit-[0-9a-f]{8}")
 Definition = dict[str, Any]
 
@@ -159,7 +159,7 @@ def _counter(
 ) -> Window | _RunTotal:
     if per == "run":
         return _RunTotal(state, prefix + PER_RUN, key, run)
-    return Window(state, prefix + _WINDOWS, key, _SECONDS[per], now)
+    return Window(state, prefix + _WINDOWS, key, SECONDS[per], now)
 
 
 def _amount(args: Mapping[str, Any], of: str | None) -> Decimal | None:

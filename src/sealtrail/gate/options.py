@@ -25,7 +25,7 @@ _GATE_OPTIONS = ("policy", "approver", "approval_timeout", "webhook", "shadow", 
 class Options:
     gate: Gate
     name: str | None
-    metadata: Mapping[str, Any]  # None is taken as empty.
+    metadata: Mapping[str, Any]
     record: Recording
     prompts: bool
     manifest: object  # These two are for `sealtrail.evidence.attest`.
@@ -36,9 +36,9 @@ class Options:
             raise BadInput(f"record is 'all', 'tasks' or 'steps', not {self.record!r}.")
         if not isinstance(self.prompts, bool):  # "false", from the environment, would store them.
             raise BadInput(f"prompts is True or False, not {self.prompts!r:.60}.")
-        if not isinstance(self.metadata, Mapping | None):
+        if not isinstance(self.metadata, Mapping):
             raise BadInput(f"metadata is a dict, not a {type(self.metadata).__name__}.")
-        object.__setattr__(self, "metadata", dict(self.metadata or {}))
+        object.__setattr__(self, "metadata", dict(self.metadata))
 
     def __deepcopy__(self, memo: object) -> Options:
         return self

@@ -1,74 +1,28 @@
-"""For adapters: a governed run, and one call's way through the gates of all the runs it is in."""
+"""For adapters: one call's way through the gates of all the runs it is in."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from sealtrail.errors import Denied, RecordingFailed
+from sealtrail.errors import Denied
 from sealtrail.gate.approvals import ApprovalPending
 from sealtrail.gate.call import Call
 from sealtrail.gate.core import Gate
 from sealtrail.gate.marks import UNMARKED
 from sealtrail.gate.permit import Permit, running
-from sealtrail.trail import Run
 
-
-class Host:
-    """A run under way, and whether anything more may start in it."""
-
-    def __init__(self, gate: Gate, run: Run) -> None:
-        self.gate, self.run = gate, run
-        self.halted: BaseException | None = None
-        self.ended = False
-
-    def halt(self, cause: BaseException) -> None:
-        self.halted = self.halted or cause
-
-    def obstacle(self) -> BaseException | None:
-        if self.ended and not self.halted:
-            return Denied(f"The run {self.run.name!r} has ended, so nothing more can start in it.")
-        return self.halted
-
-    def raise_if_halted(self) -> None:
-        """For when the work has returned: something in it may have caught the halt."""
-        if isinstance(self.halted, Denied):
-            raise self.halted
-        if self.halted:
-            message = f"The run finished, but not all of it could be recorded. {self.halted}"
-            raise RecordingFailed(message, self.run.result) from self.halted
-
-    def failed_to_record(self, error: Exception) -> None:
-        """A write after the fact has failed. The work stands, and nothing more runs."""
-        # A RecordingFailed carries one call's output, which must not pass for the run's.
-        self.halt(error.__cause__ or error if isinstance(error, RecordingFailed) else error)
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        """Around a write after the fact: see `failed_to_record`."""
-        try:
-            yield
-        except Exception as error:
-            self.failed_to_record(error)
-
-    def log(self, kind: str, content: Any, **fields: Any) -> None:
-        try:
-            self.run.trail.log(kind, content, run=self.run, wait=False, **fields)
-        except Exception as error:
-            self.failed_to_record(error)
-
-    def count(self, kind: str, meta: Mapping[str, Any] | None = None) -> None:
-        """Add to the usage that policies read, for something that this run does not record."""
-        self.run.count(self.run.trail.draft(kind, meta=meta, run=self.run))
+if TYPE_CHECKING:
+    from sealtrail.gate.place import Session
 
 
 class Leg(NamedTuple):
     """The call as one run sees it."""
 
-    host: Host
+    session: Session
     call: Call
     records: bool = True  # False while a run nested in this one writes to the same trail.
     wait: bool = True
@@ -81,19 +35,17 @@ class Passage:
     call `pause`.
     """
 
-    def __init__(
-        self, legs: Sequence[Leg], obstacle: Callable[[], BaseException | None] | None = None
-    ) -> None:
+    def __init__(self, legs: Sequence[Leg], obstacle: Callable[[], BaseException | None]) -> None:
         """`legs` go from the outermost run inwards. `obstacle` says why nothing may start."""
         self._legs, self._obstacle = legs, obstacle
-        *outer, last = [leg for leg in legs if leg.records or leg.host.gate.policy]
+        *outer, last = [leg for leg in legs if leg.records or leg.session.gate.policy]
         # No trail may say that a call started while a later gate can still deny it.
         self._ahead = deque(
-            (leg.host.gate, leg._replace(call=replace(leg.call, start=False))) for leg in outer
+            (leg.session.gate, leg._replace(call=replace(leg.call, start=False))) for leg in outer
         )
-        self._ahead.append((last.host.gate, last))
+        self._ahead.append((last.session.gate, last))
         self._ahead.extend(_start_only(leg) for leg in outer if leg.records)
-        self._permits: list[tuple[Host, Permit]] = []
+        self._permits: list[tuple[Session, Permit]] = []
         self.repeat: Permit | None = None  # Holds the first call's result, if this repeats one.
 
     @property
@@ -112,9 +64,9 @@ class Passage:
             try:
                 permit = gate.admit(leg.call, wait=leg.wait)
             except BaseException as error:
-                self._not_admitted(leg.host, error)
+                self._not_admitted(leg.session, error)
                 raise
-            self._admitted(leg.host, permit)
+            self._admitted(leg.session, permit)
 
     async def aadmit(self) -> None:
         self._raise_obstacle()
@@ -123,19 +75,19 @@ class Passage:
             try:
                 permit = await gate.aadmit(leg.call, wait=leg.wait)
             except BaseException as error:
-                self._not_admitted(leg.host, error)
+                self._not_admitted(leg.session, error)
                 raise
-            self._admitted(leg.host, permit)
+            self._admitted(leg.session, permit)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around the body. The caller then reports its end with `finish`, `fail` or `pause`."""
         for leg in self._legs:
             if not leg.records:
-                leg.host.count(f"{leg.call.action}.start")
+                leg.session.count(f"{leg.call.action}.start")
         innermost = running.get()
-        for host, permit in self._permits:
-            if permit.gate is host.gate:  # Not one that only sealed a start.
+        for session, permit in self._permits:
+            if permit.gate is session.gate:  # Not one that only sealed a start.
                 innermost = permit
         token = running.set(innermost)
         try:
@@ -153,48 +105,39 @@ class Passage:
         self._end(Permit.pause)
 
     def _end(self, report: Callable[[Permit], None]) -> None:
-        for host, permit in self._permits:
+        for session, permit in self._permits:
             try:
                 report(permit)
             except Exception as error:
-                host.failed_to_record(error)
+                session.failed_to_record(error)
 
-    def _admitted(self, host: Host, permit: Permit) -> None:
+    def _admitted(self, session: Session, permit: Permit) -> None:
         self._ahead.popleft()
         if permit.repeated:
             self.repeat = permit
             self._ahead.clear()
             self.finish(permit.result)
         else:
-            self._permits.append((host, permit))
+            self._permits.append((session, permit))
         self._raise_obstacle()  # The run may have been stopped while the call waited.
 
-    def _not_admitted(self, host: Host, error: BaseException) -> None:
+    def _not_admitted(self, session: Session, error: BaseException) -> None:
         """A halting denial, or a failure of the gate itself, also halts that gate's run."""
         if isinstance(error, ApprovalPending):
             return
         if error.halt if isinstance(error, Denied) else isinstance(error, Exception):
-            host.halt(error)
+            session.halt(error)
         self.fail(error)
 
     def _raise_obstacle(self) -> None:
-        try:
-            self._check()
-        except BaseException as error:
-            self.fail(error)
-            raise
-
-    def _check(self) -> None:
-        for obstacle in (
-            [self._obstacle] if self._obstacle else [leg.host.obstacle for leg in self._legs]
-        ):
-            if found := obstacle():
-                raise found
+        if obstacle := self._obstacle():
+            self.fail(obstacle)
+            raise obstacle
 
 
 def _start_only(leg: Leg) -> tuple[Gate, Leg]:
     """Seals the start of a call that this run's gate has decided already."""
-    gate = leg.host.gate
+    gate = leg.session.gate
     record = leg.call.record or gate.policy is not None
     call = replace(leg.call, marks=UNMARKED, record=record, key=None)
-    return Gate(gate.trail), Leg(leg.host, call)
+    return Gate(gate.trail), Leg(leg.session, call)

@@ -6,28 +6,72 @@ every run, and each trail records it once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from sealtrail.errors import Denied
+from sealtrail.errors import Denied, RecordingFailed
 from sealtrail.gate.call import Call, Task
 from sealtrail.gate.marks import Marks
 from sealtrail.gate.options import Options
-from sealtrail.gate.passage import Host, Leg, Passage
+from sealtrail.gate.passage import Leg, Passage
 from sealtrail.trail import new_id
 
 
-class Session(Host):
-    """A run under an adapter's options. `name` is used if they give none."""
+class Session:
+    """A run under an adapter's options, and whether anything more may start in it."""
 
     def __init__(
         self, options: Options, name: str, content: object, meta: Mapping[str, Any]
     ) -> None:
-        run = options.trail.run(options.name or name, options.metadata, content=content, meta=meta)
-        super().__init__(options.gate, run)
-        self.options = options
+        """`name` is used if the options give none."""
+        self.options, self.gate = options, options.gate
+        self.run = options.trail.run(
+            options.name or name, options.metadata, content=content, meta=meta
+        )
         self.waits = True  # If False, a call with a key raises ApprovalPending and does not wait.
+        self.halted: BaseException | None = None
+        self.ended = False
+
+    def halt(self, cause: BaseException) -> None:
+        self.halted = self.halted or cause
+
+    def obstacle(self) -> BaseException | None:
+        if self.ended and not self.halted:
+            return Denied(f"The run {self.run.name!r} has ended, so nothing more can start in it.")
+        return self.halted
+
+    def raise_if_halted(self) -> None:
+        """For when the work has returned: something in it may have caught the halt."""
+        if isinstance(self.halted, Denied):
+            raise self.halted
+        if self.halted:
+            message = f"The run finished, but not all of it could be recorded. {self.halted}"
+            raise RecordingFailed(message, self.run.result) from self.halted
+
+    def failed_to_record(self, error: Exception) -> None:
+        """A write after the fact has failed. The work stands, and nothing more runs."""
+        # A RecordingFailed carries one call's output, which must not pass for the run's.
+        self.halt(error.__cause__ or error if isinstance(error, RecordingFailed) else error)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Around a write after the fact: see `failed_to_record`."""
+        try:
+            yield
+        except Exception as error:
+            self.failed_to_record(error)
+
+    def log(self, kind: str, content: Any, **fields: Any) -> None:
+        try:
+            self.run.trail.log(kind, content, run=self.run, wait=False, **fields)
+        except Exception as error:
+            self.failed_to_record(error)
+
+    def count(self, kind: str, meta: Mapping[str, Any] | None = None) -> None:
+        """Add to the usage that policies read, for something that this run does not record."""
+        self.run.count(self.run.trail.draft(kind, meta=meta, run=self.run))
 
 
 S = TypeVar("S", bound=Session)

@@ -14,7 +14,8 @@ from sealtrail.trail import Draft, Trail, Transaction
 
 _ROW = ("stop", "switch")
 _ALL = ""
-# What seals nothing trusts its last reading this long, and a change waits as long to return.
+# Seconds for which a dry run may reuse its last reading. `stop` and `resume` sleep as long, so that
+# every reading made after they return sees the change.
 LEASE = 0.01
 Entries = dict[str, dict[str, Any]]
 

@@ -69,7 +69,9 @@ class Ticket:
 
     def file(self, tx: Transaction, draft: Draft) -> bool:
         """Open a request. False if this call's key holds one already, which is taken up."""
-        if own := [row for row in self._same(tx.state) if row["holder"] == self._holder]:
+        if own := [
+            row for row in self._requests_for_call(tx.state) if row["holder"] == self._holder
+        ]:
             self.id = own[0]["id"]
             return False
         self.id = new_id()
@@ -80,7 +82,7 @@ class Ticket:
             "index": tx.append(draft),
             "digest": self._digest,
             "name": draft.name,
-            **self._whose(),
+            **self._holder_fields(),
             "expires": expires,
             "verdict": None,
         }
@@ -120,7 +122,7 @@ class Ticket:
         with self._trail.snapshot() as snapshot:
             row, now = self.held(snapshot.state), snapshot.now
         if row and not row["verdict"] and (row["claim"] or self._overdue(row, now)):
-            return self._trail.transact(self._tend)
+            return self._trail.transact(self._expire_or_reply)
         return row
 
     def too_late(self, row: Row, now: int) -> bool:
@@ -131,7 +133,7 @@ class Ticket:
         if row := self.held(tx.state):
             approvals.close(self._trail, tx, row, verdict)
 
-    def _whose(self) -> Row:
+    def _holder_fields(self) -> Row:
         call = self.call
         return {
             "holder": self._holder,
@@ -145,7 +147,7 @@ class Ticket:
     def _overdue(self, row: Row, now: int) -> bool:
         return now >= row["expires"] or monotonic() >= self._deadline
 
-    def _tend(self, tx: Transaction) -> Row | None:
+    def _expire_or_reply(self, tx: Transaction) -> Row | None:
         row = self.held(tx.state)
         if row is None or row["verdict"]:
             return row
@@ -153,12 +155,12 @@ class Ticket:
             return approvals.settle(self._trail, tx, row, "expired")
         return self._note(tx, row, "held", claim=None) if row["claim"] else row
 
-    def _same(self, state: AnyState) -> list[Row]:
+    def _requests_for_call(self, state: AnyState) -> list[Row]:
         return [state.get(REQUESTS, each) for each in state.get(BY_CALL, self._digest) or ()]
 
     def _claim(self, tx: Transaction) -> dict[str, str]:
         claims = {}
-        for row in self._same(tx.state):
+        for row in self._requests_for_call(tx.state):
             if row["holder"] in _waiting_here or row["holder"].startswith(_KEYED):
                 continue
             if _adoptable(row, tx.now):
@@ -176,7 +178,7 @@ class Ticket:
         if not rows:
             return False
         row = min(rows, key=lambda row: not row["verdict"])  # One that has its answer comes first.
-        self._note(tx, row, "adopted", **self._whose())
+        self._note(tx, row, "adopted", **self._holder_fields())
         self.id = row["id"]
         self._deadline = monotonic() + (row["expires"] - tx.now) / 1e6
         return True

@@ -62,20 +62,23 @@ def run_cases(policy: Policy, path: Path) -> list[Result]:
 
 
 def _read(path: Path) -> Any:
-    too_deep = BadInput(f"{path} is nested more than {MAX_NESTING} deep. Simplify the case.")
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
-        if len(text) > MAX_CHARACTERS:
-            raise BadInput(f"{path} has more than {MAX_CHARACTERS:,} characters. Split it.")
-        if _DEEP_KEY.search(text):
-            raise too_deep
-        return msgspec.toml.decode(text)
     except UnicodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    if len(text) > MAX_CHARACTERS:
+        raise BadInput(f"{path} has more than {MAX_CHARACTERS:,} characters. Split it.")
+    too_deep = BadInput(f"{path} is nested more than {MAX_NESTING} deep. Simplify the case.")
+    if _DEEP_KEY.search(text):
+        raise too_deep
+    try:
+        return msgspec.toml.decode(text)
     except RecursionError:
         raise too_deep from None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, ValueError) as error:  # The latter is for an endless number.
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
 
 

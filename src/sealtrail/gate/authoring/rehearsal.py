@@ -9,12 +9,10 @@ from typing import Any, cast
 
 from sealtrail.gate.call import Call
 from sealtrail.gate.decision import Decision, judge
-from sealtrail.gate.limits import Limits
+from sealtrail.gate.limits import SECONDS, Limits
 from sealtrail.gate.unsealed import MemoryState
 from sealtrail.policy import Evaluation, Policy, Rule, Unknown, clock
 from sealtrail.trail.query import microseconds
-
-_PERIOD_US = {"run": math.inf, "hour": 3600e6, "day": 86400e6}
 
 
 class CannotJudge(Exception):
@@ -46,8 +44,8 @@ class Rehearsal:
                 _require_amount(call.args, rule, lossy)
         except CannotJudge:
             for rule in limited:
-                period = _PERIOD_US[rule.limit.per if rule.limit else "run"]
-                self._unsure_until[_total(rule, call)] = now + period
+                period = SECONDS.get(rule.limit.per if rule.limit else "run", math.inf)
+                self._unsure_until[_total(rule, call)] = now + period * 1e6
             raise
         once = None
         if any(rule.once for rule in decision.rules) and not _holds_unknown(call.args):
