@@ -70,6 +70,15 @@ def test_a_spreadsheet_reads_each_cell_as_it_is(path, content, cell):
         assert csv_rows(exported(trail, "csv")[0])[0]["content"] == cell
 
 
+def test_json_in_a_cell_escapes_only_what_is_unseen(path):
+    content = {"返金": "承認\u3000\xa0\x7f\U000e0041 \\x41 \\\xa0 \\U0001f642"}
+    with Trail(path) as trail:
+        trail.log("note", content)
+        cell = csv_rows(exported(trail, "csv")[0])[0]["content"]
+    assert (json.loads(cell), visible(cell)) == (content, cell)
+    assert "承認" in cell
+
+
 def test_a_cell_too_long_for_a_spreadsheet_says_that_it_was_cut(path):
     with Trail(path) as trail:
         trail.log("note", "🙂" * 20_000)

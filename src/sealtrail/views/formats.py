@@ -116,8 +116,9 @@ class Csv(_Rows):
 
     def record(self, row: Row) -> str:
         meta = row.get("meta", {})
-        row = {**row, **{name: meta.get(name) for name in self._FROM_META}}
-        return self._line([_cell(row.get(column)) for column in self.COLUMNS])
+        row = row | {name: meta.get(name) for name in self._FROM_META}
+        values = map(row.get, self.COLUMNS)
+        return self._line([each if type(each) in _NEVER_TEXT else _cell(each) for each in values])
 
     def _line(self, cells: Iterable[object]) -> str:
         self._text.seek(0)
@@ -126,6 +127,7 @@ class Csv(_Rows):
         return self._text.getvalue()
 
 
+_NEVER_TEXT = {type(None), bool, int, float}
 _CELL_LENGTH = 32_000  # Excel holds 32,767 UTF-16 units, and breaks the row at a longer cell.
 # A formula, or digits that a spreadsheet would round, such as those of an id.
 _NOT_TEXT = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|\t|(?:\d{16,}|0\d+|\d+[eE]\d+)$")
@@ -133,12 +135,10 @@ _NOT_TEXT = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|\t|(?:\d{16,}|0\d+|\d
 _INNER_FORMULA = re.compile(r'[;\t\n](?=[ "]{0,8}(?:[=@]|[-+][^\s\d-]|[-+]\d+[-+*/&|]))')
 
 
-def _cell(value: Any) -> object:
-    if value is None or value == {}:
-        return ""
-    if isinstance(value, int | float):
-        return value
-    return _label_cell(value) if isinstance(value, str) and len(value) < 64 else _text_cell(value)
+def _cell(value: Any) -> str:
+    if type(value) is str and len(value) < 64:
+        return _label_cell(value)
+    return "" if value == {} else _text_cell(value)
 
 
 def _text_cell(value: Any) -> str:
@@ -153,11 +153,21 @@ _label_cell = lru_cache(1024)(_text_cell)  # Kinds, names and ids come again and
 
 
 def _as_text(value: Any) -> str:
-    """Text with nothing hidden in it. Other values are JSON, which has its own escapes."""
+    """Text with nothing hidden in it. Other values are JSON, and stay valid as such."""
     if isinstance(value, str):
         return visible(value.replace("\r\n", "\n"), keep_lines=True)
     text = json_text(value)
-    return text if visible(text) == text else json.dumps(value)
+    shown = visible(text)
+    return text if shown == text else _PYTHON_ESCAPE.sub(_as_json_escape, shown)
+
+
+# The two escapes of `visible` that JSON lacks, and an escaped backslash, which begins neither.
+_PYTHON_ESCAPE = re.compile(r"\\(?:\\|x(..)|U(.{8}))")
+
+
+def _as_json_escape(found: re.Match[str]) -> str:
+    code = found[1] or found[2]
+    return json.dumps(chr(int(code, 16)))[1:-1] if code else found[0]
 
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;", "\n": "<br>"}
