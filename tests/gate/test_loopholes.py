@@ -21,6 +21,7 @@ def test_a_halt_ends_the_run_even_if_it_is_caught(trail):
             with pytest.raises(Denied) as denied:
                 tool()
             assert denied.value.halt
+            assert "Forbidden by policy" in denied.value.reason
     with trail.run("second"):
         assert pay() == "ran"
 

@@ -170,7 +170,8 @@ class Admission:
         if stopped := switch.why_stopped(self._trail, switch.read(state), call):
             return decision.refuse("stop", stopped)
         if call.run and (halt := _halts.get(call.run)) is not None:
-            return replace(decision.refuse("halt", "This run was halted", halt.rule), halt=True)
+            reason = f"This run was halted: {halt.reason}"
+            return replace(decision.refuse("halt", reason, halt.rule), halt=True)
         if _counts_per_run(decision) and call.run_has_ended:
             return decision.refuse("limit", "This call's run has ended, and its totals with it")
         for slot in self._slots:
