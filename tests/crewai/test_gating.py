@@ -281,9 +281,13 @@ def test_a_misspelled_rule_is_refused_at_instrument(desk, trail):
         instrument(desk.crew(), trail, Policy(CAP.replace('"refund"', '"Refund"')))
 
 
-def test_an_agent_that_cannot_be_gated_is_refused(desk, trail):
+def foreign_agent(**options):
     methods = dict.fromkeys(BaseAgent.__abstractmethods__, lambda *_, **__: [])
-    foreign = type("Foreign", (BaseAgent,), methods)(role="Other", goal="g", backstory="b")
+    return type("Foreign", (BaseAgent,), methods)(role="Other", goal="g", backstory="b", **options)
+
+
+def test_an_agent_that_cannot_be_gated_is_refused(desk, trail):
+    foreign = foreign_agent()
     crew = Crew(agents=[foreign], tasks=[desk.task(foreign)])
 
     with pytest.raises(BadInput, match="'Other' is a Foreign"):
@@ -292,6 +296,19 @@ def test_an_agent_that_cannot_be_gated_is_refused(desk, trail):
         crew.kickoff()
     with pytest.warns(UserWarning, match="Only its tasks"):
         instrument(crew, trail)
+
+
+@pytest.mark.parametrize("marked", ["tool", "function"])
+@pytest.mark.parametrize("owner", ["agent", "task"])
+def test_such_an_agent_is_refused_a_tool_that_needs_approval(desk, trail, owner, marked):
+    mark(desk.refund if marked == "tool" else desk.refund.func, True, True)
+    foreign = foreign_agent(tools=[desk.refund] if owner == "agent" else [])
+    task = desk.task(foreign, tools=[desk.refund] if owner == "task" else [])
+
+    with pytest.raises(BadInput, match="cannot gate"):
+        instrument(Crew(agents=[foreign], tasks=[task]), trail)
+    with pytest.raises(BadInput, match="cannot gate"), governed(trail):
+        task.execute_sync()
 
 
 def test_the_executor_of_older_releases_is_refused(desk, trail):

@@ -86,7 +86,7 @@ def _start(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @seam(Crew, "akickoff")
-async def _astart(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
+async def _start_async(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
     with _kickoff(crew, _inputs(args, kwargs), streams=crew.stream) as kickoff:
         kickoff.output = await original(crew, *args, **kwargs)
     return kickoff.output

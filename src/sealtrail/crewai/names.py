@@ -47,7 +47,11 @@ def agents_of(crew: Crew) -> list[BaseAgent]:
 
 def tools_of(crew: Crew) -> list[Any]:
     """The tools known before a kickoff. MCP, memory and delegation tools are added later."""
-    return [tool for owner in _tool_owners(crew) for tool in owner.tools or ()]
+    return tools_held_by(*_tool_owners(crew))
+
+
+def tools_held_by(*agents_and_tasks: Any) -> list[Any]:
+    return [tool for owner in agents_and_tasks for tool in getattr(owner, "tools", None) or ()]
 
 
 def _tool_owners(crew: Crew) -> list[BaseAgent | Task]:
@@ -55,6 +59,7 @@ def _tool_owners(crew: Crew) -> list[BaseAgent | Task]:
 
 
 def _unfilled(source: BaseAgent | Task) -> str:
+    """A role or a description before the kickoff's inputs were filled in."""
     if inherited := notes(source).get(_UNFILLED) or saved(source).get(_UNFILLED):
         template, filled = inherited
         if _own_text(source) == filled:  # Not edited since it was copied or saved.
@@ -124,5 +129,6 @@ def restore_names_and_marks(crew: Crew, restored: Crew) -> None:
 
 
 def _could_fill(template: str, text: str) -> bool:
+    """Whether `text` looks like `template` with its {fields} filled in."""
     head, *rest = re.split(r"\{[\w-]+\}", template)
     return bool(rest) and text.startswith(head) and text.endswith(rest[-1])

@@ -101,7 +101,8 @@ def prepare(options: Options, crew: Crew) -> None:
     restore_saved_marks(crew)
     agents = agents_of(crew)
     for agent in agents:
-        check_agent(agent, enforced=options.enforces)
+        tasks = [task for task in crew.tasks if task.agent is agent]
+        check_agent(agent, tasks, enforced=options.enforces)
         install(type(agent))
     options.gate.prepare(
         agents=[role_of(agent) for agent in agents],

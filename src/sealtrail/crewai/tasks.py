@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from crewai.utilities.agent_utils import is_inside_event_loop
 
 from sealtrail import gate
 from sealtrail.crewai.admission import answer_in, attempted, record_result
-from sealtrail.crewai.names import role_of, task_name
+from sealtrail.crewai.names import marks_on, role_of, task_name, tools_held_by
 from sealtrail.crewai.scope import Scope, Turn, current_scope
 from sealtrail.crewai.seams import AgentExecutor, seam
 from sealtrail.crewai.steps import watching
@@ -33,7 +33,8 @@ from sealtrail.trail import new_id
 _RUNS_TOOLS = ("execute_native_tool", "execute_tool_action", "execute_todo_sequential")
 
 
-def check_agent(agent: BaseAgent, *, enforced: bool) -> None:
+def check_agent(agent: BaseAgent, tasks: Iterable[Any], *, enforced: bool) -> None:
+    """Refuse an agent whose tools are out of reach, if a policy or a mark should stop them."""
     if not isinstance(agent, Agent):
         cause = f"is a {type(agent).__name__}, which runs its tools outside CrewAI"
     elif not issubclass(agent.executor_class, AgentExecutor):
@@ -43,7 +44,7 @@ def check_agent(agent: BaseAgent, *, enforced: bool) -> None:
     else:
         return
     finding = f"The agent {role_of(agent)!r} {cause}, where sealtrail cannot"
-    if enforced or any(gate.marks_of(tool).need_approval for tool in agent.tools or ()):
+    if enforced or any(marks_on(tool).need_approval for tool in tools_held_by(agent, *tasks)):
         raise BadInput(
             f"{finding} gate them. Use a plain crewai.Agent, and give it a tool for that work."
         )
@@ -65,7 +66,7 @@ class _Attempt:
         delegated: bool = False,
     ) -> None:
         if isinstance(agent, BaseAgent):
-            check_agent(agent, enforced=scope.enforced)
+            check_agent(agent, [work], enforced=scope.enforced)
         if args is None:
             args = {"description": task.description, "expected_output": task.expected_output}
         marks = gate.Marks() if delegated else task.marks  # It was approved once, as a whole.
@@ -150,7 +151,9 @@ def _task(original: Original, task: Task, /, agent: Any, *args: Any, **kwargs: A
 
 
 @seam(Task, "_aexecute_core")
-async def _atask(original: Original, task: Task, /, agent: Any, *args: Any, **kwargs: Any) -> Any:
+async def _task_async(
+    original: Original, task: Task, /, agent: Any, *args: Any, **kwargs: Any
+) -> Any:
     body = partial(original, task, agent, *args, **kwargs)
     scope, agent = current_scope(), agent or task.agent
     if scope is None or agent is None:
@@ -182,7 +185,7 @@ def _handed_task(original: Original, agent: Agent, /, task: Task, *args: Any, **
 
 
 @seam(Agent, "aexecute_task")
-async def _ahanded_task(
+async def _handed_task_async(
     original: Original, agent: Agent, /, task: Task, *args: Any, **kwargs: Any
 ) -> Any:
     body = partial(original, agent, task, *args, **kwargs)
@@ -217,7 +220,7 @@ def _lone_agent(
 
 
 @seam(Agent, "kickoff_async")
-async def _alone_agent(
+async def _lone_agent_async(
     original: Original, agent: Agent, /, messages: Any, *args: Any, **kwargs: Any
 ) -> Any:
     body = partial(original, agent, messages, *args, **kwargs)
@@ -231,6 +234,7 @@ async def _alone_agent(
 async def _flow_method(
     original: Original, flow: Flow[Any], name: str, method: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
+    """A user's Flow methods are tasks. CrewAI's agent executor is a Flow too, which runs tools."""
     scope = current_scope()
     if scope and not type(flow).is_crewai_internal:
         method = _gated_method(scope, flow, name, method)
@@ -246,8 +250,9 @@ async def _flow_method(
 
 @seam(own_asyncio(sys.modules[AgentExecutor.__module__]), "to_thread")
 async def _parallel_step(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    """A planning agent sends the steps of its plan to threads, where they run tools."""
     scope = current_scope()
-    if scope and may_wait(scope.gates, getattr(scope.agent, "tools", None) or ()):
+    if scope and may_wait(scope.gates, tools_held_by(scope.agent, scope.work)):
         original = in_own_thread
     return await original(*args, **kwargs)
 

@@ -64,7 +64,7 @@ def _execute_for_agent(
         return Refusal(message=f"This call was denied: {denial.reason}", code="policy_denied")
 
 
-def _run(execute: Callable[..., Any], tool: Any, /, **given: Any) -> Any:
+def _run(gated: Callable[..., Any], tool: Any, /, **given: Any) -> Any:
     """`tool.run(**given)`, with the gate between its validation and its body."""
     scope = current_scope()
     if scope is None:
@@ -73,15 +73,15 @@ def _run(execute: Callable[..., Any], tool: Any, /, **given: Any) -> Any:
     if method in (BaseTool.run, Tool.run):
         args = tool._validate_kwargs(given)
         body = tool.func if isinstance(tool, Tool) and method is Tool.run else tool._run
-        return execute(scope, tool, args, lambda: tool._claim_usage() or body(**args))
+        return gated(scope, tool, args, lambda: tool._claim_usage() or body(**args))
     try:  # Its author's own `run` takes the arguments raw, and may or may not validate them.
         args = given | tool._validate_kwargs(given)
     except ValueError:
         args = given
-    return execute(scope, tool, args, lambda: tool.run(**given))
+    return gated(scope, tool, args, lambda: tool.run(**given))
 
 
-def _gated(functions: dict[str, Any], tools: list[Any]) -> dict[str, Any]:
+def _gated_functions(functions: dict[str, Any], tools: list[Any]) -> dict[str, Any]:
     """Each function is some tool's `run`. One that is not cannot be gated, and is left out."""
     gated = {}
     for name, run in functions.items():
@@ -100,7 +100,7 @@ def _gated(functions: dict[str, Any], tools: list[Any]) -> dict[str, Any]:
 def _native_call(original: Original, executor: AgentExecutor, /, *args: Any, **kwargs: Any) -> Any:
     if current_scope():
         functions = executor._available_functions
-        executor._available_functions = _gated(functions, executor.original_tools)
+        executor._available_functions = _gated_functions(functions, executor.original_tools)
     return original(executor, *args, **kwargs)
 
 
@@ -108,7 +108,7 @@ def _native_call(original: Original, executor: AgentExecutor, /, *args: Any, **k
 def _planned_native_call(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     if current_scope():
         functions = kwargs["available_functions"]
-        kwargs["available_functions"] = _gated(functions, kwargs["original_tools"])
+        kwargs["available_functions"] = _gated_functions(functions, kwargs["original_tools"])
     return original(*args, **kwargs)
 
 

@@ -115,7 +115,7 @@ def _stream(
             yield chunk
     except BaseException as error:
         if isinstance(error, GeneratorExit) and getattr(_collector, "running", False):
-            # The collector may have struck in the middle of a commit, on this very thread.
+            # The garbage collector dropped the stream, perhaps while this thread was in a commit.
             with suppress(RuntimeError):  # No thread starts once Python is shutting down.
                 threading.Thread(target=end, args=[error], name="sealtrail-abandoned").start()
         else:

@@ -59,7 +59,7 @@ class _GatedNode:
         try:
             with attempt.running():
                 result = self._task.proc.invoke(state, attempt.config)
-            attempt.insist()
+            attempt.pause_if_asked()
         except BaseException as error:
             attempt.leave(error)
             if passage:
@@ -92,9 +92,9 @@ class _GatedNode:
             try:
                 with attempt.running():
                     result = await body(attempt.config)
-                attempt.insist()
+                attempt.pause_if_asked()
             except GraphInterrupt:
-                await attempt.settle()
+                await attempt.wait_for_calls()
                 raise
         except BaseException as error:
             attempt.leave(error)
@@ -107,6 +107,8 @@ class _GatedNode:
 
 
 class _Attempt:
+    """One attempt at a node. The graph's entry is a node too, but has no `passage`."""
+
     def __init__(self, task: Any, config: Any) -> None:
         self._task = task
         scope: Scope = config["configurable"][IN_CONFIG]
@@ -135,7 +137,7 @@ class _Attempt:
         with self._inside.entered(), self.passage.running() if self.passage else nullcontext():
             yield
 
-    def insist(self) -> None:
+    def pause_if_asked(self) -> None:
         """Pause even if the node's own `except` swallowed the interrupt: a person was asked."""
         if self._rerun and self._rerun.requests:
             resumes = [write for write in self._task.writes if write[0] == RESUME]
@@ -143,7 +145,7 @@ class _Attempt:
             self._task.writes.extend(resumes)
             raise GraphInterrupt(())
 
-    async def settle(self) -> None:
+    async def wait_for_calls(self) -> None:
         """`gather` gives up at one call's interrupt, while the others are still running."""
         while self._rerun and self._rerun.under_way:
             await asyncio.wait(self._rerun.under_way.copy())

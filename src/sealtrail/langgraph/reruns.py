@@ -132,7 +132,10 @@ def tally_numbers(config: Any) -> None:
 
 
 def take_numbers(tally: dict[str, int]) -> None:
-    """Do so for a call that is not run again, or the next would get its answers and subgraphs."""
+    """Use up the numbers that a call took before, as it is not run again.
+
+    Otherwise the next call would get them, and with them its answers and its subgraphs' state.
+    """
     for name, count in tally.items():
         for _ in range(count):
             if name == "interrupt_counter":

@@ -120,8 +120,8 @@ class _GatedTool:
 
     def __init__(self, tool: BaseTool, use: _Use) -> None:
         self._tool = tool
-        self._run = MethodType(_like(_function(tool._run), _Use.run), use)
-        self._arun = MethodType(_like(_function(tool._arun), _Use.arun), use)
+        self._run = MethodType(_with_signature_of(_function(tool._run), _Use.run), use)
+        self._arun = MethodType(_with_signature_of(_function(tool._arun), _Use.arun), use)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -136,7 +136,9 @@ def _function(method: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _like(model: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_signature_of(
+    model: Callable[..., Any], function: Callable[..., Any]
+) -> Callable[..., Any]:
     """`function` under the signature of `model`, from which LangChain decides what to pass."""
     return wraps(model)(lambda *args, **kwargs: function(*args, **kwargs))
 
