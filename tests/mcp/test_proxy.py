@@ -265,6 +265,21 @@ def test_a_message_past_the_limit_is_refused_both_ways(connect):
     assert len(client.ask(call(3, note="x" * 2**22))["result"]["got"]["note"]) == 2**22
 
 
+@pytest.mark.parametrize(
+    "result", ["[" * 50_000 + "]" * 50_000, "{'paid': 1}"], ids=["deep", "bad"]
+)
+def test_an_answer_that_cannot_be_read_ends_its_call(connect, book, result):
+    client = connect()
+    client.send(call(1, "hang"))
+    until(received)
+    for line in ('{"id":1,"level":"info"}', f'{{"jsonrpc":"2.0","id":1,"result":{result}}}'):
+        client.send({"method": "say", "params": {"line": line}})
+    client.send(ping(2))
+    assert "cannot be read. The call may have had" in client.next()["error"]["message"]
+    client.leave()
+    assert [finding.kind for finding in findings(book)] == ["unknown_outcome"]
+
+
 def test_a_change_stays_until_a_person_accepts_it(connect, location, monkeypatch):
     client, trail = connect(PINNED, location=location), Trail(location)
     assert not client.denial(call(1))
@@ -467,6 +482,7 @@ def test_every_http_failure_answers_its_request(connect):
     ("arguments", "said"),
     [
         ([], "Name the server"),
+        (["--url", "http://127.0.0.1:99999/mcp"], "URL cannot be read"),
         (["--", "./absent"], "cannot be started"),
         (["--policy", "absent.cedar", "--", *SERVER], "absent.cedar"),
         (["--header", "A: ${UNSET_HERE}", "--", *SERVER], "UNSET_HERE"),

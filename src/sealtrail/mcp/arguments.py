@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from sealtrail.jsondata import mapping
+from sealtrail.jsondata import mapping, parse_strictly
 from sealtrail.mcp import wire
 from sealtrail.mcp.wire import Refused
 
@@ -29,6 +29,14 @@ _TRUTHS = {
     **dict.fromkeys(("0", "false", "f", "no", "n", "off"), False),
 }
 _MAX_FORMS = 256
+
+
+def name_and_arguments(params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    wire.check_spelling(params, ("name", "arguments"))
+    name, arguments = params.get("name"), params.get("arguments")
+    if not isinstance(name, str) or not isinstance(arguments, dict | None):
+        raise Refused("A call has a `name`, which is text, and `arguments`, which are an object")
+    return name, arguments or {}
 
 
 def conform(arguments: dict[str, Any], schema: object) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -147,8 +155,8 @@ def _converted(value: Any, types: set[str]) -> Any:
     """What a lenient server makes of a value. One that fits no type is left for a rule to deny."""
     if isinstance(value, str) and types & {"array", "object", "null"}:
         # The Python SDK reads JSON out of text, even where the schema also allows text.
-        with suppress(ValueError, RecursionError, Refused):
-            held = wire.parse(value)
+        with suppress(ValueError, RecursionError):
+            held = parse_strictly(value)
             if _TYPES[type(held)] in types & {"array", "object", "null"}:
                 return held
     kind = _TYPES[type(value)]

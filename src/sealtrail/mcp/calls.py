@@ -1,4 +1,4 @@
-"""One `tools/call`: judged, sent as it was judged, and recorded as it ended."""
+"""Open requests, and recording how the calls among them end."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from sealtrail.errors import SealtrailError
 from sealtrail.gate import Call, Permit
 from sealtrail.gate.identity import fingerprint
 from sealtrail.jsondata import mapping
-from sealtrail.mcp import stateless, wire
-from sealtrail.mcp.wire import Id, Message, Refused
+from sealtrail.mcp import stateless
+from sealtrail.mcp.wire import Id, Message
 from sealtrail.text import visible
 from sealtrail.trail import new_id
 
@@ -44,9 +44,8 @@ class Request:
     sent: bool = False
     cancelled: bool = False
     own: asyncio.Future[Message] | None = None  # Set if the proxy asked, not the client.
-    call: Call | None = None
-    admission: asyncio.Task[None] | None = None
-    permit: Permit | None = None
+    call: Call | None = None  # While it is at the gate.
+    permit: Permit | None = None  # Once the gate has let it through.
 
 
 class Outcomes:
@@ -57,7 +56,7 @@ class Outcomes:
         self._paused: dict[bytes, list[str | None]] = {}  # The keys of calls that wait for input.
 
     def key(self, params: Message) -> str | None:
-        """By this the gate knows a call that comes back with the input that it was asked for."""
+        """A call's key. One that comes back with the input it was asked for gets the same again."""
         if "inputResponses" in params or "requestState" in params:
             turn = _turn(params, params.get("requestState"))
             if keys := self._paused.pop(turn, None):
@@ -103,14 +102,6 @@ class Outcomes:
 
 def _turn(params: Message, state: object) -> bytes:
     return fingerprint([params.get("name"), params.get("arguments") or {}, state])
-
-
-def name_and_arguments(params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    wire.check_spelling(params, ("name", "arguments"))
-    name, arguments = params.get("name"), params.get("arguments")
-    if not isinstance(name, str) or not isinstance(arguments, dict | None):
-        raise Refused("A call has a `name`, which is text, and `arguments`, which are an object")
-    return name, arguments or {}
 
 
 async def conclude(permit: Permit, answer: Message | NoAnswer) -> None:

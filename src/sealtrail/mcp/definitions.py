@@ -11,7 +11,7 @@ from typing import Any
 from sealtrail.errors import BadInput
 from sealtrail.gate.approvals import current_user
 from sealtrail.jsondata import mapping
-from sealtrail.trail import Run, Trail, Transaction
+from sealtrail.trail import Run, Snapshot, Trail, Transaction
 
 SERVERS, TOOLS = "mcp.servers", "mcp.tools"
 ID_LENGTH = 16
@@ -97,8 +97,10 @@ class Watch:
         seen = [
             (tool, {"server": server, "tool": label(tool["name"])}, _digest(tool)) for tool in tools
         ]
-        with self._trail.snapshot() as snapshot:
-            rows = [snapshot.state.get(TOOLS, _key(whose)) for _, whose, _ in seen]
+        # `trail.snapshot()` would first commit the last call's end, which changes no state.
+        with self._trail.store.reading() as session:
+            state = Snapshot(session).state
+            rows = [state.get(TOOLS, _key(whose)) for _, whose, _ in seen]
         if not all(_holds(row, each[2]) for row, each in zip(rows, seen, strict=True)):
             rows = self._trail.transact(lambda tx: [self._note(tx, *each) for each in seen])
         return {each[0]["name"] for row, each in zip(rows, seen, strict=True) if row["pending"]}

@@ -20,6 +20,7 @@ from sealtrail.jsondata import mapping
 from sealtrail.mcp import stateless
 from sealtrail.mcp.calls import Request, warn
 from sealtrail.mcp.wire import CANCELLED, MAX_BYTES, TOO_LONG, Id, read
+from sealtrail.outbound import http_address
 
 with needs_extra("mcp", "A server at a URL"):
     import httpx
@@ -51,13 +52,8 @@ class Remote:
     """A server at a URL."""
 
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
-        try:
-            self._url = httpx.URL(url)
-            self.address = f"{self._url.host}:{self._url.port}{self._url.path}"
-            if not self._url.host:
-                raise httpx.InvalidURL("")
-        except httpx.InvalidURL:
-            raise BadInput("The server's URL cannot be read. Write https://HOST/PATH.") from None
+        self._url = _parsed(url)
+        self.address = f"{self._url.host}:{self._url.port}{self._url.path}"
         self._http = httpx.AsyncClient(
             headers={"accept": "application/json, text/event-stream"},
             timeout=httpx.Timeout(None, connect=_PROMPT),
@@ -106,13 +102,14 @@ class Remote:
                 await self._http.delete(self._url, timeout=1)
         await self._http.aclose()
 
-    def _hang_up(self, on: Callable[[Request], bool]) -> list[bool]:
-        """Without a session, a request is cancelled by closing its connection."""
-        return [
-            exchange.cancel()
-            for exchange, request in self._exchanges.items()
-            if request and on(request) and stateless.envelope(request.params)
-        ]
+    def _hang_up(self, on: Callable[[Request], bool]) -> bool:
+        """Without a session, a request is cancelled by closing its connection. True if any was."""
+        found = False
+        for exchange, request in self._exchanges.items():
+            if request and on(request) and stateless.envelope(request.params):
+                exchange.cancel()
+                found = True
+        return found
 
     async def _post(self, data: bytes, request: Id | None, stream: _Stream) -> None:
         tries, why = 0, "The server ended its reply without an answer"
@@ -191,8 +188,15 @@ class Remote:
         raise _Failed(f"{self._url.host} answered HTTP {status}{advice}", final=status < 500)
 
 
+def _parsed(url: str) -> httpx.URL:
+    if http_address(url):
+        with suppress(httpx.InvalidURL, ValueError):
+            return httpx.URL(url.strip())
+    raise BadInput("The server's URL cannot be read. Write https://HOST/PATH.")
+
+
 def _redact(fields: list[tuple[str, str]]) -> None:
-    """A server may echo a credential. Capture redacts what secret-like variables hold."""
+    """Put credentials in the environment, whose secrets capture redacts if a server echoes them."""
     for number, (name, value) in enumerate(fields):
         if is_secret_name(name) or name.lower().endswith("key") or len(value) >= 20:
             os.environ[f"SEALTRAIL_MCP_{number}_SECRET"] = value.rpartition(" ")[2]

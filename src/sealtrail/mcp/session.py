@@ -89,8 +89,8 @@ async def _session(
     async def attend() -> None:
         await client.read(proxy.from_client)
         with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(proxy.drain(), GRACE)
-        proxy.withdraw_all("The client left")
+            await asyncio.wait_for(proxy.gatekeeper.drain(), GRACE)
+        proxy.gatekeeper.withdraw_all("The client left")
         left.set()
         await server.close(GRACE)
 
@@ -105,7 +105,7 @@ async def _session(
             why, gone = serving.result(), True
     finally:
         attending.cancel()
-        proxy.withdraw_all(why)
+        proxy.gatekeeper.withdraw_all(why)
         await server.close(0)
         if isinstance(server, Child):  # Its last answers may still be in the pipe.
             await asyncio.wait([serving], timeout=0.5 if signalled.is_set() else GRACE)

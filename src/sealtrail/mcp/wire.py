@@ -43,11 +43,6 @@ class Oversized:
 
     ends: bytes
 
-    @property
-    def id(self) -> Id | None:
-        found = _OUTER_ID.search(self.ends)
-        return id_in(b'{"id":%b}' % (found[1] or found[2])) if found else None
-
 
 def split(line: bytes) -> list[bytes]:
     """The messages in a line: a batch's items, or the one. None holds a line end."""
@@ -59,18 +54,12 @@ def split(line: bytes) -> list[bytes]:
     return [line] if line else []
 
 
-def parse(text: str) -> Any:
-    """Raises `Refused` for JSON with two readings, and `ValueError` for what is not JSON."""
-    try:
-        return parse_strictly(text)
-    except Ambiguous as error:
-        raise Refused(f"The message {error.fault}") from None
-
-
 def read_strictly(data: bytes) -> Message:
     """What the client sent, if it has only one reading."""
     try:
-        message = parse(data.decode())
+        message = parse_strictly(data.decode())
+    except Ambiguous as error:
+        raise Refused(f"The message {error.fault}") from None
     except (ValueError, RecursionError):
         raise Refused(
             "The message is not JSON in UTF-8, or is nested too deep", UNREADABLE
@@ -116,6 +105,17 @@ def id_in(data: bytes) -> Id | None:
         if is_id(found := message.get("id")) and not {"result", "error"} & message.keys():
             return found
     return None
+
+
+def id_at_an_end(data: bytes) -> Id | None:
+    """The id of a message that cannot be parsed, if that is its first or its last field."""
+    found = _OUTER_ID.search(data)
+    return id_in(b'{"id":%b}' % (found[1] or found[2])) if found else None
+
+
+def answered_by(data: bytes) -> Id | None:
+    """The id of the request that a message answers, where the message cannot be parsed."""
+    return None if b'"method"' in data else id_at_an_end(data)
 
 
 def encode(**fields: object) -> bytes:
