@@ -282,7 +282,10 @@ def test_damage_stops_a_follower(location, trail, collector):
     assert len(collector.spans) == 2
 
 
-@pytest.mark.parametrize("endpoint", ["", None, "collector:4318", "ftp://example.com", "http://"])
+@pytest.mark.parametrize(
+    "endpoint",
+    ["", None, "collector:4318", "ftp://example.com", "http://", "http://127.0.0.1:port"],
+)
 def test_there_is_no_default_address(path, collector, endpoint, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
     with pytest.raises(BadInput, match="endpoint"):

@@ -10,6 +10,7 @@ import logging
 import random
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from threading import Event
 
 import httpx
@@ -22,6 +23,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from sealtrail.errors import BadInput, SealtrailError
 from sealtrail.otel.spans import Span, span_id, trace_id
+from sealtrail.outbound import http_address
 from sealtrail.text import count, visible
 
 MAX_SPANS, MAX_BYTES = 512, 2**20  # A request is sent when it holds this much.
@@ -110,7 +112,7 @@ class Collector:
         self._spans = ours.scope_spans.add(scope={"name": "sealtrail"}).spans
 
     def _deliver(self, body: bytes) -> None:
-        """Try for `timeout` seconds from when the export is to end, which a follower's is not."""
+        """Try again and again until `done` is set, and from then on for `timeout` seconds."""
         backoff, deadline = 0.1, None
         while True:
             if deadline is None and self._done.is_set():
@@ -153,11 +155,9 @@ class Collector:
 
 
 def _url(endpoint: str) -> httpx.URL:
-    try:
-        url = httpx.URL(endpoint.strip())
-        if url.scheme in ("http", "https") and url.host:
+    if http_address(endpoint):
+        with suppress(httpx.InvalidURL, ValueError):
+            url = httpx.URL(endpoint.strip())
             path = url.path.rstrip("/")
             return url if path.endswith("/traces") else url.copy_with(path=f"{path}/v1/traces")
-    except (httpx.InvalidURL, AttributeError):
-        pass
     raise BadInput("The endpoint is a collector's OTLP/HTTP address, such as http://HOST:4318.")

@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 
+from sealtrail.jsondata import mapping
 from sealtrail.trail import Record
 from sealtrail.trail.record import BODY
-from sealtrail.views.model import mapping, number, word
+from sealtrail.views.model import number, word
 
 MAX_HELD = 32 * 2**20  # Bytes, roughly, of spans that wait for their end.
 ROOT = -1
@@ -92,7 +93,7 @@ class Spans:
             yield self._single(trace, record)
         elif family == "approval":
             if phase == "request" and not span:
-                self._hold(self._about(trace, key, record, f"approval {record.name}"))
+                self._hold(self._span_for(trace, key, record, f"approval {record.name}"))
             elif phase == "answer" and span:
                 yield self._answer(span, record)
             else:
@@ -110,7 +111,7 @@ class Spans:
         else:
             yield self._single(trace, record)
 
-    def _about(self, trace: str, key: Key, record: Record, name: str) -> Span:
+    def _span_for(self, trace: str, key: Key, record: Record, name: str) -> Span:
         """A span of no length, under the nearest of its record's links that is under way."""
         delegator = word(record.meta, "parent_task") if key[0] == "task" else None
         links = ("tool", record.call or ""), ("task", delegator or record.task or "")
@@ -132,7 +133,7 @@ class Spans:
     def _work(self, trace: str, key: Key, record: Record) -> Span:
         family = key[0]
         subject = record.actor if family == "task" else record.name
-        span = self._about(trace, key, record, f"{_OPERATIONS[family]} {subject or ''}".rstrip())
+        span = self._span_for(trace, key, record, f"{_OPERATIONS[family]} {subject or ''}".rstrip())
         span.attributes |= {
             "gen_ai.operation.name": _OPERATIONS[family],
             _NAMES[family]: record.name,
@@ -144,7 +145,7 @@ class Spans:
         span.begun, span.start = True, record.row[1]
         span.attributes |= {"sealtrail.index": record.index, "sealtrail.kind": record.kind}
         if span.key[0] == "task":  # Only its start says which task delegated it.
-            span.parent = self._about(span.trace, span.key, record, "").parent
+            span.parent = self._span_for(span.trace, span.key, record, "").parent
         elif span.key[0] == "run":
             span.attributes["sealtrail.framework"] = word(record.meta, "framework")
             span.attributes["sealtrail.run.parent"] = word(record.meta, "parent_run")
@@ -197,7 +198,7 @@ class Spans:
 
     def _single(self, trace: str, record: Record) -> Span:
         meta, kind = record.meta, record.kind
-        span = self._about(trace, ("record", str(record.index)), record, kind)
+        span = self._span_for(trace, ("record", str(record.index)), record, kind)
         took = number(meta, "duration_us") or 0
         span.start = max(0, span.end - took)  # It is sealed at its end.
         if kind == "model.call":
