@@ -8,7 +8,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from sealtrail.errors import BadInput
+from sealtrail.store import Row
 from sealtrail.trail import Record, Run, Trail
+from sealtrail.trail.record import SALT
 
 _STARTS = ("tool.start", "task.start")
 _OUTCOMES = ("tool.end", "tool.error", "task.end", "task.error")
@@ -42,12 +44,12 @@ def findings(trail: Trail, run: Run | str | None = None) -> list[Finding]:
 def reconcile(records: Iterable[Record]) -> list[Finding]:
     """The findings among records that are in the trail's order."""
     found = []
-    waiting: dict[object, deque[Record]] = defaultdict(deque)
+    waiting: dict[object, deque[Row]] = defaultdict(deque)  # Starts, without their content.
     ended = set()
     for record in records:
         kind = record.kind
         if kind in _STARTS:
-            waiting[_call_of(record)].append(record)
+            waiting[_call_of(record)].append(record.row[:SALT])
         elif kind in _OUTCOMES and (call := _call_of(record)) in waiting:
             waiting[call].popleft()
             if not waiting[call]:
@@ -59,15 +61,16 @@ def reconcile(records: Iterable[Record]) -> list[Finding]:
             found.append(_finding("claimed_result", record, message, str(tool)))
         elif kind == "finding":
             found.append(_logged(record))
-    found += [_unknown(start, start.run in ended) for each in waiting.values() for start in each]
+    starts = (Record((*row, b"", b"")) for rows in waiting.values() for row in rows)
+    found += [_unknown(start, start.run in ended) for start in starts]
     return sorted(found, key=lambda finding: finding.index)
 
 
 def _call_of(record: Record) -> object:
     """What a start and its outcome share. Without an id, names pair them in order."""
-    action = record.kind.partition(".")[0]
-    link = record.call if action == "tool" else record.task
-    return record.run, action, link or (record.actor, record.name)
+    _, _, kind, run, _, task, call, _, actor, name = record.row[:10]  # Quicker than by name.
+    of_tool = kind.startswith("tool")
+    return run, of_tool, (call if of_tool else task) or (actor, name)
 
 
 def _unknown(start: Record, run_ended: bool) -> Finding:
