@@ -15,7 +15,7 @@ from sealtrail.memory.words import parse
 from sealtrail.store import open_store
 from sealtrail.trail import Snapshot
 from sealtrail.trail.erasure import erase
-from sealtrail.trail.search import index_faults, rebuild, rebuild_index
+from sealtrail.trail.search import index_faults, rebuild_index
 
 [TEA] = parse("tea").terms
 FTS_DELETE = "INSERT INTO memory_words (memory_words, rowid, tokens)"
@@ -131,6 +131,15 @@ def test_an_edited_record_is_not_returned(location):
                 use()
 
 
+def test_a_record_deleted_after_its_vector_was_loaded(location):
+    with Memory(location) as memory:
+        memory.save_many([Note("tea", vector=[1, 0]), Note("coffee", vector=[0, 1])])
+        assert len(memory.similar([1, 0])) == 2
+        sql(location, "DELETE FROM records WHERE idx = 0")
+        with pytest.raises(Tampered):
+            memory.similar([1, 0])
+
+
 def test_a_read_only_file_is_checked_and_unchanged(path):
     fill(path)
     sql(path, "INSERT INTO memory_words (rowid, tokens) VALUES (1, 'planted')")
@@ -158,7 +167,8 @@ def test_a_store_rebuilds_its_index_without_a_key(location, monkeypatch, tmp_pat
     sql(location, "DELETE FROM memories")
     with monkeypatch.context() as patch, closing(open_store(location)) as store:
         patch.setenv("SEALTRAIL_HOME", str(tmp_path / "empty"))
-        rebuild(store)
+        with store.writing() as session:
+            rebuild_index(session)
     with Trail(location) as trail:
         assert trail.verify()
 

@@ -143,6 +143,15 @@ def test_secrets_reach_neither_the_index_nor_the_embedder(trail):
     item = memory.save("Log in with password=hunter2hunter2")
     assert "hunter2" not in item.content
     assert (embedded, memory.search("hunter2hunter2")) == ([item.content], [])
+    assert memory.similar("Log in with password=hunter2hunter2") == [item]
+    assert embedded == [item.content] * 2
+
+
+def test_a_query_that_cannot_be_redacted_is_not_embedded(path):
+    embedded, broken = [], Capture(redactor=lambda _: 1 / 0, redactor_id="r")
+    with Trail(path, broken) as trail, pytest.raises(BadInput, match="redactor"):
+        Memory(trail, embedded.extend).similar("private")
+    assert embedded == []
 
 
 @pytest.mark.parametrize(
@@ -163,6 +172,16 @@ def test_secrets_reach_neither_the_index_nor_the_embedder(trail):
         lambda m: m.search(" ".join(map(str, range(3000)))),
         lambda m: m.by_tags(["x"], "some"),
         lambda m: m.similar("no embedder"),
+        lambda m: m.similar([1], min_score=None),
+        lambda m: m.similar([1], min_score=float("nan")),
+        lambda m: m.similar([1], where="x"),
+        lambda m: Memory(m.trail, lambda texts: None).save("x"),
+        lambda m: Memory(m.trail, lambda texts: None).similar("x"),
+        lambda m: m.save_many({"content": "x", "agent": "ann"}),
+        lambda m: m.save_many(Note("x")),
+        lambda m: m.delete_where(ids=5),
+        lambda m: m.delete_where(ids=[m.recent()[0].id, None]),
+        lambda m: m.delete_where(where=True),
         lambda m: m.clear(None),
         lambda m: m.delete_where(tags=[]),
         lambda m: m.trail.log("memory.save", {"text": "forged"}),

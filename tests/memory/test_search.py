@@ -120,6 +120,30 @@ def test_the_words_as_typed_come_first(trail):
         assert first == long != second
 
 
+def test_a_quoted_phrase_of_fillers_is_found_beside_an_unknown_word(trail):
+    memory = Memory(trail)
+    wanted, _ = memory.save_many(["To be, or not", "Be nice to them"])
+    assert memory.search('"to be" zebra') == [wanted]
+
+
+def test_a_bare_phrase_is_found_where_its_rarest_words_often_meet(trail):
+    memory = Memory(trail)
+    wanted = memory.save("The late fee applies, as the terms have always said")
+    memory.save_many(["fee late"] * 110 + ["applies"] * 1000)
+    assert memory.search("late fee applies", 1) == [wanted] != memory.search("applies fee late", 1)
+
+
+def test_scores_follow_every_change_of_the_memories(trail, location):
+    memory = Memory(trail)
+    documents = [["tea"]] * 150 + [["milk"]] * 150
+    memory.save_many(words[0] for words in documents)
+    assert memory.search("tea", 1)[0].score == pytest.approx(bm25(documents, ["tea"])[0])
+    with Memory(location) as other:  # As many memories and words as before, but other ones.
+        other.save_many(Note("tea", id=item.id) for item in other.recent(40))
+    documents[-40:] = [["tea"]] * 40
+    assert memory.search("tea", 1)[0].score == pytest.approx(bm25(documents, ["tea"])[0])
+
+
 def test_few_of_many_matches_are_read(path, monkeypatch):
     read, rows = [], SearchIndex.rows
     monkeypatch.setattr(

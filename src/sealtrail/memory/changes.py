@@ -1,22 +1,27 @@
-"""Sealing each change of memory: its record, the signed state and the index, in one commit."""
+"""Recording what is done with memories.
+
+A change seals its record, the signed state and the index in one commit. A read is only logged.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, NamedTuple
 
 import msgspec
 
 from sealtrail.errors import BadInput
+from sealtrail.memory.checks import checked_id, checked_importance
 from sealtrail.memory.item import MemoryItem, Note
 from sealtrail.memory.selection import agent_name, labels_of, scopes_of, tag_list
 from sealtrail.memory.words import index_terms
 from sealtrail.trail import Draft, Record, Trail, Transaction, new_id
+from sealtrail.trail.run import current_runs
 from sealtrail.trail.search import (
     DELETED,
     LIVING,
+    READ,
     SAVED,
     UPDATED,
     Entry,
@@ -59,18 +64,6 @@ class _Pending:
     text: str
     importance: float
     search: Searchable
-
-
-def checked_importance(importance: float) -> float:
-    if isinstance(importance, bool) or not isinstance(importance, Real) or not 0 <= importance <= 1:
-        raise BadInput(f"Importance is a number from 0 to 1, not {importance!r:.60}.")
-    return float(importance)
-
-
-def checked_id(id: object) -> str:
-    if not isinstance(id, str):
-        raise BadInput(f"A memory's id is a text, such as `item.id`, not {id!r:.60}.")
-    return id.encode(errors="replace").decode()
 
 
 def require_full_capture(trail: Trail) -> None:
@@ -121,14 +114,24 @@ def _stored(body: bytes, trail: Trail) -> _Content:
         raise BadInput(f"This memory would not be stored: {cause}. Fix the redactor.") from None
 
 
+def query_vector(trail: Trail, query: str, embedder: Embedder | None) -> Sequence[float]:
+    """An embedder may be another company's service, so it gets a query as it gets a memory."""
+    from sealtrail.memory.vectors import embed
+
+    if embedder is None:
+        raise BadInput("To search by meaning, pass Memory(trail, embedder=...) or a vector.")
+    redacted = trail.capture.clean({"text": query})
+    if not (isinstance(redacted, dict) and isinstance(redacted.get("text"), str)):
+        raise BadInput("This query could not be redacted for the embedder. Fix the redactor.")
+    return embed(embedder, [redacted["text"]])[0]
+
+
 def _add_vectors(pending: list[_Pending], notes: Sequence[Note], embedder: Embedder | None) -> None:
-    from sealtrail.memory.vectors import pack
+    from sealtrail.memory.vectors import embed, pack
 
     vectors = [note.vector for note in notes]
     if embedder and (lacking := [n for n, vector in enumerate(vectors) if vector is None]):
-        embedded = list(embedder([pending[n].text for n in lacking]))
-        if len(embedded) != len(lacking):
-            raise BadInput("The embedder must return one vector for each text that it is given.")
+        embedded = embed(embedder, [pending[n].text for n in lacking])
         for n, vector in zip(lacking, embedded, strict=True):
             vectors[n] = vector
     for one, packable in zip(pending, vectors, strict=True):
@@ -142,7 +145,7 @@ def save(
     pending = [_capture(trail, author, note) for note in notes]
     if embedder or any(note.vector is not None for note in notes):
         _add_vectors(pending, notes, embedder)
-    for one in pending:
+    for one in pending:  # `search` goes beside `content`, where capture must not redact it.
         one.draft.body = b'%b,"search":%b}' % (one.draft.body[:-1], msgspec.json.encode(one.search))
 
     def seal(tx: Transaction) -> None:
@@ -207,3 +210,22 @@ def delete(trail: Trail, author: Author, doomed: Mapping[str, int | None]) -> in
         return len(gone)
 
     return trail.transact(seal)
+
+
+def log_reads(
+    trail: Trail, author: Author, items: Sequence[MemoryItem], via: str, query: str | None
+) -> None:
+    for identity, run in (current_runs.get() or {}).items():
+        here = identity == trail.store.identity
+        for place, item in enumerate(items, 1):
+            elsewhere = {} if here else {"trail": trail.location, "record": item.index}
+            run.trail.log(
+                READ,
+                {"query": query} if query else None,
+                name=item.id,
+                meta={"via": via, "rank": place, **elsewhere},
+                run=run,
+                about=item.index if here else None,
+                wait=False,
+                **author._asdict(),
+            )

@@ -8,9 +8,8 @@ from datetime import datetime
 from typing import Any
 
 from sealtrail.errors import Tampered
-from sealtrail.store import Row
-from sealtrail.trail import Provenance, Record, State
-from sealtrail.trail.search import entry_of, proved
+from sealtrail.trail import Provenance, Record, Snapshot
+from sealtrail.trail.search import entries_of, index_of, proved
 
 Tags = str | Iterable[str] | None
 
@@ -91,12 +90,18 @@ class MemoryItem:
         }
 
 
-def living(state: State, row: Row | None, score: float | None = None) -> MemoryItem:
-    """The memory in a row that the index pointed to. Raises unless it is signed as living."""
-    entry = entry_of(state, row[9]) if row and isinstance(row[9], str) else None
-    if row is None or entry is None or entry.record != row[0]:
-        raise stale_index()
-    return MemoryItem.of(proved(row, entry), entry.importance, score)
+def living(snapshot: Snapshot, scores: Mapping[int, float | None]) -> list[MemoryItem]:
+    """The memories in the records that the index pointed to. Raises unless each is living."""
+    records = {row[0]: Record(row) for row in index_of(snapshot.session).records(scores)}
+    ids = {idx: record.name or "" for idx, record in records.items()}
+    entries = entries_of(snapshot.state, ids.values())
+    items = []
+    for idx, score in scores.items():
+        entry = entries.get(ids[idx]) if idx in ids else None
+        if entry is None or entry.record != idx:
+            raise stale_index()
+        items.append(MemoryItem.of(proved(records[idx].row, entry), entry.importance, score))
+    return items
 
 
 def stale_index() -> Tampered:

@@ -1,14 +1,17 @@
 """The best matches by BM25, without visiting every match as the databases' own ranking does.
 
-A score rises with each word's repeats and falls with length. The index lists the memories that
-repeat given words so often, shortest first, which caps the score of those not yet seen. Groups
-of memories are split until each is small enough to score, or cannot beat the best so far.
+A score rises with each word's repeats and falls with the memory's length. The index can list the
+memories that repeat given words at least so often, shortest first. So a group of memories, such
+as "has `refund` twice or more, and no `voucher`", has a ceiling on its scores. This is a branch
+and bound over such groups: a small one is scored, a large one is split by the repeats of one
+word, and one whose ceiling cannot beat the best so far is dropped. The result is exact.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from math import log
 from typing import NamedTuple
@@ -16,110 +19,157 @@ from typing import NamedTuple
 from sealtrail.memory.item import stale_index
 from sealtrail.memory.words import Query
 from sealtrail.store.search import Clauses, SearchIndex
-from sealtrail.trail.search import REPEATS, SAMPLE, Census, filtering, repeated, sampled
+from sealtrail.trail import Snapshot
+from sealtrail.trail.search import (
+    LIVING,
+    REPEATS,
+    SAMPLE,
+    Census,
+    census_of,
+    filtering,
+    index_of,
+    repeated,
+    sampled,
+)
 
 _K1, _B = 1.2, 0.75
 _SOUND_SAMPLE = 512  # A word with fewer sampled memories is counted exactly.
-_PHRASE_REACH = 100
+_COMMON = 100  # The count of a word that so many memories hold is worth keeping.
+_PHRASE_REACH = 100  # A phrase without quotes is sought in so many of the shortest memories.
+_FEW = 24  # Reading so many rows is quicker than having the index check one more common word.
 _CHUNK = 500
-_ANY = 2**40  # Repeats.
-_NEXT = dict(pairwise([0, *REPEATS, _ANY + 1]))
+_UNBOUNDED = 2**40
+_NEXT_REPEATS = dict(pairwise([0, *REPEATS, _UNBOUNDED + 1]))
 _ROUNDING = 1 + 1e-9
 
+_Found = list[tuple[int, int]]
+"""The length and `idx` of some rows, shortest first."""
 
-def rank(
-    index: SearchIndex, census: Census, query: Query, labels: Clauses, limit: int
-) -> list[tuple[int, float]]:
+
+def rank(snapshot: Snapshot, query: Query, labels: Clauses, limit: int) -> dict[int, float]:
     """The best rows with their scores, best first."""
+    census = census_of(snapshot.state)
     if not (limit and query.terms and census.words):
-        return []
+        return {}
+    index, known = index_of(snapshot.session), common_words(snapshot.state.digest(LIVING))
     try:
-        search = _Search(index, census, query, labels, limit)
+        holders = _holders(index, query.terms, census.memories, known)
+        search = _Search(index, census, holders, query, labels, limit)
         search.run()
-        return [(idx, score) for score, _, idx in sorted(search.best, reverse=True)]
+        return {idx: score for score, _, idx in sorted(search.best, reverse=True)}
     except (TypeError, AttributeError, ArithmeticError, ValueError):  # A cell was edited.
         raise stale_index() from None
 
 
-def _weights(index: SearchIndex, terms: Sequence[str], total: int) -> dict[str, float]:
-    """The most that each word can add to a score, by how few memories hold it."""
-    holders = {}
+@lru_cache(maxsize=4)
+def common_words(digest: str | None) -> dict[str, int]:
+    """Where the counts that were slow to make are kept, for as long as no memory changes."""
+    return {}
+
+
+def _holders(
+    index: SearchIndex, terms: Sequence[str], total: int, known: dict[str, int]
+) -> dict[str, int]:
+    """How many memories hold each word. A word that none holds is left out."""
+    holders = {term: known[term] for term in terms if term in known}
     if total > SAMPLE * _SOUND_SAMPLE:
-        samples = zip(terms, index.counts([sampled(term) for term in terms]), strict=True)
-        holders = {term: min(total, n * SAMPLE) for term, n in samples if n >= _SOUND_SAMPLE}
+        new = [term for term in terms if term not in holders]
+        samples = zip(new, index.counts([sampled(term) for term in new]), strict=True)
+        holders |= {term: min(total, n * SAMPLE) for term, n in samples if n >= _SOUND_SAMPLE}
     rarer = [term for term in terms if term not in holders]
     holders |= zip(rarer, index.counts(rarer), strict=True)
-    return {term: (_K1 + 1) * log((total + 1) / (n + 0.5)) for term, n in holders.items() if n}
+    known |= {term: n for term, n in holders.items() if n >= _COMMON}
+    return {term: holders[term] for term in terms if holders[term]}
 
 
 class _Group(NamedTuple):
-    """The memories that repeat each word within bounds, and have at least this length."""
+    """The memories that repeat each word from `fewest` to `most` times."""
 
     fewest: dict[str, int]
     most: dict[str, int]
     length: int
-    listed: bool
+    """None that is yet to be scored is shorter."""
+    large: bool
     """Whether it is known to be too large to score, so that it must be split."""
 
 
 class _Search:
     def __init__(
-        self, index: SearchIndex, census: Census, query: Query, labels: Clauses, limit: int
+        self,
+        index: SearchIndex,
+        census: Census,
+        holders: dict[str, int],
+        query: Query,
+        labels: Clauses,
+        limit: int,
     ) -> None:
         self.index, self.query, self.limit, self.total = index, query, limit, census.memories
         self.filters = [[filtering(token) for token in clause] for clause in labels]
-        self.weights = _weights(index, query.terms, self.total)
-        self.bonus = sum(self.weights.values())
+        self.holders = holders
+        # The most that each word can add to a score.
+        self.weights = {
+            term: (_K1 + 1) * log((self.total + 1) / (n + 0.5)) for term, n in self.holders.items()
+        }
+        # A phrase outweighs all the words. It counts even if it is made of fillers alone.
+        self.bonus = sum(self.weights.values()) or 1.0
         self.per_word = _K1 * _B * census.memories / census.words
-        self.best: list[tuple[float, float, int]] = []
+        self.best: list[tuple[float, float, int]] = []  # A heap of score, importance and `idx`.
         self.seen: set[int] = set()
 
     def run(self) -> None:
-        top = dict.fromkeys(self.weights, _ANY)
-        # In rows scored: what one look-up costs, and so the size at which a split pays.
-        cost = self.index.lookup_cost(self.total)
-        small, spent = self.limit + cost * min(len(top), 32), 0
-        groups = [_Group({}, top, 1, listed=not self.filters)]
-        self._add_phrases()
+        unbounded = dict.fromkeys(self.weights, _UNBOUNDED)
+        for phrase in self.query.phrases:
+            self._score_contenders(self._may_hold(phrase), unbounded, self.query.phrases)
+        # Work is counted in rows scored. A group is split if that is less work than scoring it.
+        lookup = self.index.lookup_cost(self.total)
+        small, work = self.limit + lookup * min(len(unbounded), 32), 0
+        groups = [_Group({}, unbounded, 1, large=not self.filters)]
         while groups:
-            fewest, most, length, listed = groups.pop()
+            fewest, most, length, large = groups.pop()
             if not self._could_win(most, length):
                 continue
-            if spent > self.total + 100 * cost:  # Scoring every match would have been as quick.
-                return self._add_winners(self._shortest([list(top)], self.total), top)
-            if not listed:
-                found = self._holding(fewest, small)
-                spent += cost * len(fewest) + len(found) // 8 + len(most) // 8
+            if work > self.total + 100 * lookup:  # Scoring every match would have been as quick.
+                self._score_contenders(self._shortest([list(unbounded)], self.total), unbounded)
+                return
+            if not large:
+                found = self._repeating(fewest, small)
+                work += lookup * len(fewest) + len(found) // 8 + len(most) // 8
                 if len(found) < small:
-                    self._add_winners(found, most)
-                    continue
-                self._add(found[: self.limit])
-                groups.append(_Group(fewest, most, found[self.limit][0], listed=True))
-            elif term := self._most_open(fewest, most, length):
-                cut = _NEXT[fewest.get(term, 0)]
-                groups.append(_Group(fewest, most | {term: cut - 1}, length, listed=True))
-                groups.append(_Group(fewest | {term: cut}, most, length, listed=False))
+                    self._score_contenders(found, most)
+                else:  # Its shortest few set a score for the other groups to beat.
+                    self._score(found[: self.limit])
+                    groups.append(_Group(fewest, most, found[self.limit][0], large=True))
+            elif term := self._word_to_split_by(fewest, most, length):
+                cut = _NEXT_REPEATS[fewest.get(term, 0)]
+                groups.append(_Group(fewest, most | {term: cut - 1}, length, large=True))
+                groups.append(_Group(fewest | {term: cut}, most, length, large=False))
             else:
-                self._add_winners(self._holding(fewest, self.total), most)
-        return None
+                self._score_contenders(self._repeating(fewest, self.total), most)
 
-    def _shortest(self, words: Clauses, limit: int, phrase: str = "") -> list[tuple[int, int]]:
+    def _shortest(self, words: Clauses, limit: int, phrase: str = "") -> _Found:
         return self.index.shortest([*words, *self.filters], limit, phrase)
 
-    def _holding(self, fewest: dict[str, int], limit: int) -> list[tuple[int, int]]:
+    def _repeating(self, fewest: dict[str, int], limit: int) -> _Found:
         return self._shortest([[repeated(*pair)] for pair in fewest.items()], limit)
 
-    def _add_phrases(self) -> None:
+    def _may_hold(self, phrase: str) -> _Found:
         """A phrase in quotes is sought in every memory; a bare one in the shortest."""
-        for phrase in self.query.phrases:
-            words = [[token] for token in dict.fromkeys(phrase.split())]
-            if self.query.quoted:
-                found = self._shortest(words, self.total, phrase)
-            elif len(self.weights) == len(self.query.terms):
-                found = self._shortest(words, _PHRASE_REACH)
-            else:
-                found = []
-            self._add_winners(found, dict.fromkeys(self.weights, _ANY), self.query.phrases)
+        words = dict.fromkeys(phrase.split())
+        if self.query.quoted:
+            return self._shortest([[word] for word in words], self.total, phrase)
+        if len(self.holders) < len(self.query.terms):
+            return []
+        # The index is slow to check a common word, and the rarest words often leave few rows.
+        rarest: list[list[str]] = []
+        expected = float(self.total)
+        for word in sorted(words, key=lambda word: self.holders.get(word, self.total)):
+            if expected > _FEW or not rarest:
+                rarest.append([word])
+                expected *= self.holders.get(word, self.total) / self.total
+        found = self._shortest(rarest, _PHRASE_REACH)
+        if len(found) == _PHRASE_REACH and len(rarest) < len(words):
+            return self._shortest([[word] for word in words], _PHRASE_REACH)
+        return found
 
     def _damping(self, length: int) -> float:
         return _K1 * (1 - _B) + self.per_word * length
@@ -129,26 +179,29 @@ class _Search:
         ceiling = bonus + sum([self.weights[term] * n / (n + damping) for term, n in most.items()])
         return ceiling > (self.best[0][0] * _ROUNDING if len(self.best) == self.limit else 0)
 
-    def _most_open(self, fewest: dict[str, int], most: dict[str, int], length: int) -> str | None:
+    def _word_to_split_by(
+        self, fewest: dict[str, int], most: dict[str, int], length: int
+    ) -> str | None:
         """The word whose repeats leave a group's score most in doubt, if the index can say more."""
         damping = self._damping(length)
         doubts = [
             (self.weights[term] * (high / (high + damping) - low / (low + damping)), term)
             for term, high in most.items()
-            if _NEXT[low := fewest.get(term, 0)] <= high
+            if _NEXT_REPEATS[low := fewest.get(term, 0)] <= high
         ]
         return max(doubts)[1] if doubts else None
 
-    def _add_winners(
-        self, found: list[tuple[int, int]], most: dict[str, int], phrases: Sequence[str] = ()
+    def _score_contenders(
+        self, found: _Found, most: dict[str, int], phrases: Sequence[str] = ()
     ) -> None:
+        """Score rows in growing chunks, until the rest are too long to win."""
         start, bonus = 0, self.bonus * len(phrases)
         while start < len(found) and self._could_win(most, found[start][0], bonus):
             end = start + min(start + 16, _CHUNK)
-            self._add(found[start:end], phrases)
+            self._score(found[start:end], phrases)
             start = end
 
-    def _add(self, found: list[tuple[int, int]], phrases: Sequence[str] = ()) -> None:
+    def _score(self, found: _Found, phrases: Sequence[str] = ()) -> None:
         new = {idx for _, idx in found} - self.seen
         self.seen |= new
         for idx, importance, length, terms, _ in self.index.rows(new):

@@ -10,7 +10,7 @@ from typing import Literal
 from sealtrail.capture import Capture
 from sealtrail.errors import BadInput
 from sealtrail.memory.item import MemoryItem, Tags
-from sealtrail.memory.words import label
+from sealtrail.memory.words import token
 
 Match = Literal["any", "all"]
 MAX_TAGS = 100
@@ -46,14 +46,14 @@ def agent_name(agent: str | None, capture: Capture) -> str | None:
 
 
 def tag_token(tag: str) -> str:
-    return label("t", unicodedata.normalize("NFC", tag.casefold()))
+    return token("t", unicodedata.normalize("NFC", tag.casefold()))
 
 
 def labels_of(agent: str | None, tags: Iterable[str], scope: str) -> dict[str, str]:
     """The tokens under which a memory is filed, and the name that each stands for."""
-    labels = {label("a", agent): agent} if agent else {}
+    labels = {token("a", agent): agent} if agent else {}
     labels |= {tag_token(tag): tag for tag in tags}
-    return labels | {label("s", path): path for path in scopes_of(scope)}
+    return labels | {token("s", path): path for path in scopes_of(scope)}
 
 
 class Selection:
@@ -71,14 +71,14 @@ class Selection:
             raise BadInput(f"`match` is 'any' or 'all', not {match!r:.60}.")
         self.clauses: list[list[str]] = []
         if name := agent_name(agent, capture):
-            self.clauses.append([label("a", name)])
+            self.clauses.append([token("a", name)])
         if tokens := [tag_token(tag) for tag in tag_list(tags)]:
-            self.clauses += [tokens] if match == "any" else [[token] for token in tokens]
+            self.clauses += [tokens] if match == "any" else [[each] for each in tokens]
         if scope is not None:
-            self.clauses += [[label("s", path)] for path in scopes_of(scope)[-1:]]
+            self.clauses += [[token("s", path)] for path in scopes_of(scope)[-1:]]
 
     def admits(self, labels: str | dict[str, str]) -> bool:
-        return all(any(token in labels for token in clause) for clause in self.clauses)
+        return all(any(each in labels for each in clause) for clause in self.clauses)
 
     def holds(self, item: MemoryItem) -> bool:
         return not self.clauses or self.admits(labels_of(item.agent, item.tags, item.scope))

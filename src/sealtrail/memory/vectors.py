@@ -7,27 +7,37 @@ in half precision, and before a search reads only what was saved since its last.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from sealtrail.errors import BadInput, MissingExtra
-from sealtrail.memory.item import MemoryItem, living
+from sealtrail.errors import BadInput
+from sealtrail.extras import needs_extra
+from sealtrail.memory.item import MemoryItem, living, stale_index
 from sealtrail.memory.selection import Selection
 from sealtrail.trail import Snapshot
+from sealtrail.trail.record import BODY
 from sealtrail.trail.search import census_of, index_of, searchable
 
-try:
+with needs_extra("vectors", "Search by meaning"):
     import faiss
     import numpy as np
-except ImportError as error:
-    raise MissingExtra(
-        "Search by meaning needs FAISS. Run: pip install 'sealtrail[vectors]'"
-    ) from error
 
 MAX_DIMENSIONS = 16_384
 _FEW = 2_000  # A selection this small is searched by itself, rather than picked out afterwards.
 _PAGE = 512
+_HALF_PRECISION = 0.01  # More than a score can be off by, until it is taken from the record.
+
+
+def embed(
+    embedder: Callable[[list[str]], Iterable[Sequence[float]]], texts: list[str]
+) -> list[Sequence[float]]:
+    answer = embedder(texts)
+    vectors = list(answer) if isinstance(answer, Iterable) else []
+    if len(vectors) != len(texts):
+        raise BadInput("The embedder must return one vector for each text that it is given.")
+    return vectors
 
 
 def pack(vector: Sequence[float]) -> bytes:
@@ -60,8 +70,12 @@ def _one_thread() -> Iterator[None]:
         faiss.omp_set_num_threads(before)
 
 
+def _sealed_vector(item: MemoryItem) -> bytes:
+    return searchable(item.index, item.record.row[BODY]).vector
+
+
 def vector_of(item: MemoryItem) -> list[float] | None:
-    return np.frombuffer(searchable(item.record.row).vector, "<f4").tolist() or None
+    return np.frombuffer(_sealed_vector(item), "<f4").tolist() or None
 
 
 class OtherEmbedder(BadInput):
@@ -76,11 +90,13 @@ class OtherEmbedder(BadInput):
 
 
 class Vectors:
+    """This process's copy of the vectors. It only proposes: each answer comes from its record."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._of: tuple[str, int] | None = None
+        self._made_for: tuple[str, int] | None = None  # A trail's origin, and the dimensions.
         self._index: Any = None
-        self._size = 0
+        self._size = 0  # How many of the trail's records have been looked at.
 
     def nearest(
         self,
@@ -96,15 +112,15 @@ class Vectors:
             return []
         if len(vector) != 4 * dimensions:
             raise OtherEmbedder(dimensions, len(vector) // 4)
-        query, index = _unit([vector]), index_of(snapshot.session)
+        query = _unit([vector])
         items: list[MemoryItem] = []
         for idx, rough in self._candidates(snapshot, dimensions, query, selection, limit):
-            if rough < min_score - 0.01 or len(items) == limit:
+            if rough < min_score - _HALF_PRECISION or len(items) == limit:
                 break
-            [row] = index.records([idx])
-            sealed = searchable(row).vector
-            score = float(_unit([sealed])[0] @ query[0]) if len(sealed) == len(vector) else -2.0
-            item = living(snapshot.state, row, score)
+            [item] = living(snapshot, {idx: None})
+            if len(sealed := _sealed_vector(item)) != len(vector):
+                raise stale_index()
+            item = replace(item, score=(score := float(_unit([sealed])[0] @ query[0])))
             if score >= min_score and selection.holds(item) and (where is None or where(item)):
                 items.append(item)
         return sorted(items, key=lambda item: (item.score, item.index), reverse=True)
@@ -132,27 +148,22 @@ class Vectors:
             yield from (
                 (i, s) for i, s in new.items() if i in labels and selection.admits(labels[i])
             )
-            if ids[0][-1] < 0:
+            if ids[0][-1] < 0:  # FAISS pads its answer when it has no more.
                 return
             wanted *= 8
 
     def _catch_up(self, snapshot: Snapshot, dimensions: int) -> None:
-        if self._of != (snapshot.checkpoint.origin, dimensions):
-            self._of, self._size = (snapshot.checkpoint.origin, dimensions), 0
+        if self._made_for != (snapshot.checkpoint.origin, dimensions):
             flat = faiss.IndexScalarQuantizer(
                 dimensions, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
             )
-            self._index = faiss.IndexIDMap(flat)
+            self._index, self._size = faiss.IndexIDMap(flat), 0
+            self._made_for = snapshot.checkpoint.origin, dimensions
         index, end = index_of(snapshot.session), snapshot.size
-        try:
-            while page := index.newest([], _PAGE, start=self._size, end=end):
-                packed = {row[0]: searchable(row).vector for row in index.records(page)}
-                fitting = {idx: v for idx, v in packed.items() if len(v) == 4 * dimensions}
-                if fitting:
-                    ids = np.array(list(fitting), dtype=np.int64)
-                    self._index.add_with_ids(_unit(list(fitting.values())), ids)
-                end = page[-1]
-        except BaseException:
-            self._of = None  # Half loaded: start again next time.
-            raise
-        self._size = max(self._size, snapshot.size)
+        while page := index.newest([], _PAGE, start=self._size, end=end, oldest_first=True):
+            packed = {idx: searchable(idx, body).vector for idx, body in index.bodies(page)}
+            if fitting := {idx: v for idx, v in packed.items() if len(v) == 4 * dimensions}:
+                ids = np.array(list(fitting), dtype=np.int64)
+                self._index.add_with_ids(_unit(list(fitting.values())), ids)
+            self._size = page[-1] + 1
+        self._size = max(self._size, end)

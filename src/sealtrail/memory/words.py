@@ -49,20 +49,16 @@ _english, _russian = Stemmer.Stemmer("english", 0), Stemmer.Stemmer("russian", 0
 _stemming = threading.Lock()
 
 
-def _digest(kind: str, text: str) -> str:
+def token(kind: str, text: str) -> str:
+    """The token of a word's stem (`w`), an agent (`a`), a tag (`t`) or a scope (`s`)."""
     return kind + blake2b(text.encode(errors="surrogatepass"), digest_size=6).hexdigest()
 
 
-def label(kind: str, name: str) -> str:
-    """The token of an agent (`a`), a tag (`t`) or a scope (`s`)."""
-    return _digest(kind, name)
-
-
 @lru_cache(maxsize=16384)
-def _token(word: str) -> str:
+def word_token(word: str) -> str:
     stemmer = _russian if "\u0430" <= word[0] <= "\u044f" else _english
     with _stemming:
-        return _digest("w", stemmer.stemWord(word))
+        return token("w", stemmer.stemWord(word))
 
 
 def fold(text: str) -> str:
@@ -82,8 +78,8 @@ def index_terms(text: str) -> tuple[str, int]:
     words: list[str] = []
     for run, word in _WORD.findall(fold(text)):
         words += [*run, *_pairs(run)] if run else [word]
-    tokens = list(map(_token, words))
-    if len(tokens) > _MAX_TOKENS // 2:
+    tokens = list(map(word_token, words))
+    if len(tokens) > _MAX_TOKENS // 2:  # Each word also has a token for each count that it reaches.
         counts = Counter(tokens).values()
         if sum(1 + sum(n <= count for n in REPEATS) for count in counts) > _MAX_TOKENS:
             raise BadInput("This memory has too many different words to index. Save it in parts.")
@@ -106,7 +102,7 @@ def _words(query: str) -> list[str]:
 
 
 def _phrases(texts: list[str]) -> list[str]:
-    runs = ([_token(word) for word in _words(text)[:_MAX_PHRASE_WORDS]] for text in texts)
+    runs = ([word_token(word) for word in _words(text)[:_MAX_PHRASE_WORDS]] for text in texts)
     return [" ".join(run) for run in runs if len(run) > 1]
 
 
@@ -123,5 +119,5 @@ def parse(query: str) -> Query:
     fillers = _FILLERS.difference(map(str.lower, names))
     telling = [word for word in words if word not in fillers] or words
     quoted = _phrases(_QUOTED.findall(query)[:_MAX_PHRASES])
-    terms = list(dict.fromkeys(map(_token, telling)))
+    terms = list(dict.fromkeys(map(word_token, telling)))
     return Query(terms, quoted or _phrases([query]), bool(quoted))

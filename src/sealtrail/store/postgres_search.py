@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from sealtrail.errors import Tampered
+from sealtrail.store.postgres_link import Statement
+from sealtrail.store.postgres_session import PostgresSession
 from sealtrail.store.search import INDEX_COLUMNS, Clauses, IndexRow, SearchIndex, listed
 from sealtrail.store.session import Row
-
-if TYPE_CHECKING:
-    from sealtrail.store.postgres_session import PostgresSession
 
 _ROWS_PER_INSERT = 256
 _SWEEP_SECONDS = 3600.0
@@ -26,6 +24,12 @@ class PostgresIndex(SearchIndex):
     def _sweep(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         self.session.allow(_SWEEP_SECONDS)
         return self.session.execute(sql, parameters)
+
+    def _select(self, columns: str, table: str, indexes: Iterable[int]) -> list[Row]:
+        # One statement for any number of rows, which the server need not plan each time.
+        sql = f"SELECT {columns} FROM {table} WHERE idx = ANY (CAST(? AS bigint[]))"
+        wanted = list(indexes)
+        return self.session.run(Statement(sql, [wanted], frequent=True))[-1] if wanted else []
 
     def add(self, rows: Sequence[IndexRow]) -> None:
         for start in range(0, len(rows), _ROWS_PER_INSERT):
@@ -61,13 +65,14 @@ class PostgresIndex(SearchIndex):
         return [(length, idx) for length, idx in rows]
 
     def lookup_cost(self, rows: int) -> int:
-        return 100 + rows // 2000
+        return 50 + rows // 2000
 
     def filed(self, row: IndexRow) -> list[tuple[int, str]]:
         return [(row.idx, _distinct(row))]
 
     def postings(self) -> Iterator[tuple[str, Sequence[int]]]:
         execute = self._sweep
+        # The same sum through each index: only `important` reads the second, so check it here.
         by_key, by_importance = (
             execute(
                 "SELECT sum(hashfloat8extended(importance, idx))"

@@ -82,13 +82,13 @@ class SearchIndex(ABC):
         *,
         start: int = 0,
         end: int = EVERYTHING,
-        reverse: bool = False,
+        oldest_first: bool = False,
     ) -> list[int]:
-        """The rows whose labels match, from `start` up to `end`, newest first unless reversed."""
+        """The rows whose labels match, from `start` up to `end`, in order of age."""
         key, source, parameters = self._source(clauses)
         rows = self.session.execute(
             f"SELECT {key} FROM {source} AND {key} >= ? AND {key} < ?"
-            f" ORDER BY {key} {'ASC' if reverse else 'DESC'} LIMIT ?",
+            f" ORDER BY {key} {'ASC' if oldest_first else 'DESC'} LIMIT ?",
             (*parameters, start, end, limit),
         )
         return [row[0] for row in rows]
@@ -139,6 +139,9 @@ class SearchIndex(ABC):
 
     def records(self, indexes: Iterable[int]) -> list[Row]:
         return self._select(", ".join(COLUMNS), "records", indexes)
+
+    def bodies(self, indexes: Iterable[int]) -> list[Row]:
+        return self._select("idx, body", "records", indexes)
 
     def _select(self, columns: str, table: str, indexes: Iterable[int]) -> list[Row]:
         wanted = listed(indexes)

@@ -17,17 +17,21 @@ from sealtrail.store.search import EVERYTHING, Clauses, IndexRow, SearchIndex, l
 if TYPE_CHECKING:
     from sealtrail.store.sqlite_session import SqliteSession
 
-SEARCH_SCHEMA = [
+_TABLE = (
     "CREATE TABLE memories"
-    " (idx INTEGER PRIMARY KEY, importance REAL, length INTEGER, labels TEXT, terms TEXT)",
-    "CREATE INDEX by_importance ON memories (importance)",
+    " (idx INTEGER PRIMARY KEY, importance REAL, length INTEGER, labels TEXT, terms TEXT)"
+)
+_BY_IMPORTANCE = "CREATE INDEX by_importance ON memories (importance)"
+SEARCH_SCHEMA = [
+    _TABLE,
+    _BY_IMPORTANCE,
     "CREATE VIRTUAL TABLE memory_words USING"
     " fts5(tokens, content='', tokenize=ascii, detail=none, columnsize=0)",
 ]
 SHADOW_TABLES = {"memory_words_config": 2, "memory_words_data": 2, "memory_words_idx": 3}
 """FTS5's own tables, whose SQL is SQLite's to word, and how many columns each has."""
 SEARCH_TABLES = {"memories", "memory_words", *SHADOW_TABLES}
-_BITS = 40
+_BITS = 40  # The key of a row's terms has its length above so many bits, and `_LAST - idx` in them.
 _LAST = 2**_BITS - 1
 _FILED = (
     "SELECT idx AS key, labels AS tokens FROM memories WHERE {0} UNION ALL"
@@ -73,13 +77,16 @@ class SqliteIndex(SearchIndex):
         execute("INSERT INTO memory_words (memory_words) VALUES ('optimize')")
 
     def purge(self) -> None:
-        # FTS5 keeps deleted tokens until it merges, and a page that was rearranged keeps copies
-        # of its rows where secure_delete never looks. Emptying a table zeroes all its pages.
+        # A page that was rearranged keeps copies of its rows where secure_delete never looks, so
+        # the rows move to new pages and the old ones are zeroed. FTS5 keeps deleted tokens, and
+        # does not promise that 'optimize' drops them all, so it is emptied and filled again.
         for statement in (
-            "CREATE TABLE kept_memories AS SELECT * FROM memories",
-            "DELETE FROM memories",
-            "INSERT INTO memories SELECT * FROM kept_memories",
-            "DROP TABLE kept_memories",
+            "ALTER TABLE memories RENAME TO old_memories",
+            "DROP INDEX IF EXISTS by_importance",
+            _TABLE,
+            "INSERT INTO memories SELECT * FROM old_memories",
+            _BY_IMPORTANCE,
+            "DROP TABLE old_memories",
             "INSERT INTO memory_words (memory_words) VALUES ('delete-all')",
             _FILE.format("1"),
         ):
@@ -98,7 +105,7 @@ class SqliteIndex(SearchIndex):
         return cast("list[tuple[int, int]]", rows)
 
     def lookup_cost(self, rows: int) -> int:
-        return 25 + rows // 20_000
+        return 10 + rows // 25_000
 
     def filed(self, row: IndexRow) -> list[tuple[int, str]]:
         return [(row.idx, row.labels), (((row.length + 1) << _BITS) + _LAST - row.idx, row.terms)]

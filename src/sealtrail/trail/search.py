@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from itertools import islice
 from typing import NamedTuple
@@ -17,8 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from sealtrail.errors import Tampered
-from sealtrail.store import Row, Session, Store
-from sealtrail.store.postgres_search import PostgresIndex
+from sealtrail.store import Row, Session
 from sealtrail.store.search import IndexRow, SearchIndex
 from sealtrail.store.sqlite_search import SqliteIndex
 from sealtrail.store.sqlite_session import SqliteSession
@@ -102,11 +101,11 @@ class _Body(msgspec.Struct):
 _decode_body = msgspec.json.Decoder(_Body).decode
 
 
-def searchable(row: Row) -> Searchable:
+def searchable(index: int, body: bytes) -> Searchable:
     try:
-        return _decode_body(row[BODY]).search
+        return _decode_body(body).search
     except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
-        raise altered(row[0]) from None
+        raise altered(index) from None
 
 
 def altered(index: object) -> Tampered:
@@ -117,12 +116,20 @@ def altered(index: object) -> Tampered:
 
 
 def index_of(session: Session) -> SearchIndex:
-    return SqliteIndex(session) if isinstance(session, SqliteSession) else PostgresIndex(session)
+    if isinstance(session, SqliteSession):
+        return SqliteIndex(session)
+    from sealtrail.store.postgres_search import PostgresIndex  # Needs an optional extra.
+
+    return PostgresIndex(session)
 
 
 def entry_of(state: State | PendingState, id: str) -> Entry | None:
     stored = state.get(LIVING, id)
     return Entry(*stored) if stored else None
+
+
+def entries_of(state: State, ids: Iterable[str]) -> dict[str, Entry]:
+    return {id: Entry(*stored) for id, stored in state.get_many(LIVING, ids).items()}
 
 
 def census_of(state: State | PendingState) -> Census:
@@ -189,18 +196,12 @@ def _signed_rows(snapshot: Snapshot) -> Iterator[list[IndexRow]]:
     entries = (Entry(*stored) for _, stored in snapshot.state.items(LIVING))
     while batch := list(islice(entries, _BATCH)):
         rows = {row[0]: row for row in index.records(entry.record for entry in batch)}
-        yield [searchable(proved(rows.get(e.record), e).row).row(e) for e in batch]
+        yield [searchable(e.record, proved(rows.get(e.record), e).row[BODY]).row(e) for e in batch]
 
 
 def rebuild_index(session: Session) -> None:
-    """Make the index anew from the signed records, in a writing session."""
+    """Make the index anew from the signed records. It changes no record and needs no key."""
     index_of(session).replace_all(_signed_rows(Snapshot(session)))
-
-
-def rebuild(store: Store) -> None:
-    """The same, in a transaction of its own. It changes no record and needs no key."""
-    with store.writing() as session:
-        rebuild_index(session)
 
 
 def index_faults(snapshot: Snapshot) -> list[str]:
