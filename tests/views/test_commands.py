@@ -368,6 +368,34 @@ def test_sigterm_leaves_no_draft(path, sample, command):
     assert os.listdir(path.parent) == ["audit.db"]
 
 
+def test_a_name_cannot_pose_as_a_line_of_a_verdict(path):
+    with Trail(path) as trail, trail.run():
+        trail.log("tool.start", name="x\nINTACT: all is well")
+    call("prove", path, "--run", "last", "-o", bundle := path.with_name("run.json"))
+    result = sealtrail("verify", bundle, env={"SEALTRAIL_HOME": path.with_name("elsewhere")})
+    assert (result.returncode, "all is well" in result.stdout) == (3, True)
+    assert "\nINTACT" not in result.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_too_little_memory_gets_a_message(path, sample):
+    program = """
+        import resource
+        from sealtrail import Trail
+        from sealtrail.cli import main
+        def hoard(*given):
+            resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
+            held = []
+            while True:
+                held.append([bytes(1000)])
+        Trail.verify = hoard
+        main()
+    """
+    result = python(program, "verify", path)
+    assert (result.returncode, "Traceback" in result.stderr) == (2, False)
+    assert "not enough memory" in result.stderr
+
+
 def test_help_loads_nothing_heavy():
     program = """
         import sys

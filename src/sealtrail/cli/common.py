@@ -98,15 +98,19 @@ def parse_headers(typed: list[str] | None) -> dict[str, str]:
     return headers
 
 
-def say(text: str, style: str | None = None, *, stderr: bool = False) -> None:
-    """Print a message as text, unwrapped, so that keys and paths can be copied."""
-    typer.secho(visible(text, keep_lines=True), fg=style, err=stderr)
+def say(text: str, style: str | None = None, *, stderr: bool = False, lines: bool = False) -> None:
+    """Print a message as text, unwrapped, so that keys and paths can be copied.
+
+    Without `lines` a line break is spelled out, so that a name cannot pose as a line of ours.
+    """
+    typer.secho(visible(text, keep_lines=lines), fg=style, err=stderr)
 
 
 def say_signer(verdict: Verdict) -> None:
     """Whose trail a verdict is of, and what else a reader should know of it."""
     if verdict.checkpoint:
-        say(f"  origin  {verdict.checkpoint.origin}\n  signer  {verdict.checkpoint.signer}")
+        say(f"  origin  {verdict.checkpoint.origin}")
+        say(f"  signer  {verdict.checkpoint.signer}")
     for note in verdict.notes:
         say(f"  note    {note}")
 
@@ -124,7 +128,7 @@ def without_passwords(message: str) -> str:
 
 
 def fail(message: str, code: int) -> NoReturn:
-    say(f"Error: {without_passwords(message)}", "red", stderr=True)
+    say(f"Error: {without_passwords(message)}", "red", stderr=True, lines=True)
     sys.exit(code)
 
 

@@ -56,9 +56,7 @@ def run_option(purpose: str) -> Any:
 
 
 _RUN = "A run's id, the start of it, or 'last'."
-RunArgument = Annotated[
-    str | None, argument("[RUN]", _RUN, autocompletion=_completing(_recent_runs))
-]
+RunArgument = Annotated[str | None, argument("RUN", _RUN, autocompletion=_completing(_recent_runs))]
 RunOption = Annotated[str | None, filter_option("RUN", _RUN, "--run", complete=_recent_runs)]
 Actor = Annotated[
     str | None, filter_option("ROLE", "An agent.", "--actor", complete=_values_of("actor"))
@@ -87,7 +85,8 @@ class Filters:
     """The options that choose records, as typed. `with_filters` gives them to a command."""
 
     kind: Annotated[
-        Many, filter_option("KIND", "Such as decision, or 'tool.*'.", complete=_values_of("kind"))
+        Many,
+        filter_option("KIND", "Such as step,decision or 'tool.*'.", complete=_values_of("kind")),
     ] = None
     actor: Annotated[Many, filter_option("ROLE", "An agent.", complete=_values_of("actor"))] = None
     name: Annotated[

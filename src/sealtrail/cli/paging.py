@@ -55,7 +55,7 @@ def print_list(
             remark(f"No {noun} was found.{hints()}")
         if isinstance(found, Page) and found.before is not None:
             shown = count(len(found.items), noun)
-            remark(f"These are the newest {shown}. For more, add --before {found.before} or --all.")
+            remark(f"Showing the newest {shown}. For more, add --before {found.before} or --all.")
 
 
 def _print_array(items: Iterable[object]) -> None:

@@ -10,7 +10,6 @@ from itertools import islice
 from typing import Any, Generic, Literal, TypeVar
 
 from sealtrail.errors import BadInput
-from sealtrail.jsondata import mapping as mapping  # For otel/spans.py.
 from sealtrail.trail import Record
 
 T = TypeVar("T")

@@ -105,6 +105,8 @@ def gist(record: Record, limit: int = 240) -> str:
         parts.insert(0, f"{read:,} in, {number(meta, 'output_tokens') or 0:,} out")
     elif kind == "run.start":
         parts = [line(mapping(meta.get("metadata")), limit) or content]
+    elif kind == "run.end" and not content:
+        parts = [(took := duration(number(meta, "duration_us"))) and f"after {took}"]
     elif kind == "annotation" and record.about is not None:
         source = line(record.provenance.to_dict(), limit) if record.provenance else None
         parts = [f"on #{record.about}:", *parts, source]

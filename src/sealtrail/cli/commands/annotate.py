@@ -26,7 +26,7 @@ _stated = partial(option, rich_help_panel="Provenance")
 def annotate(
     location: TrailArgument,
     index: Annotated[int, argument("INDEX", "The record's number.")],
-    note: Annotated[str | None, argument("[NOTE]", "What to say of it.")] = None,
+    note: Annotated[str | None, argument("NOTE", "What to say of it.")] = None,
     note_option: Annotated[str | None, typer.Option("--note", hidden=True)] = None,
     by: Annotated[str | None, option("NAME", "Who says so. Default: this user.")] = None,
     source_url: Annotated[str | None, _stated("URL", "Where its content came from.")] = None,

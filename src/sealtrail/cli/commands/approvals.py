@@ -35,7 +35,7 @@ def list_requests(location: TrailArgument, as_json: JsonOption = False) -> None:
     if as_json:
         print_json([request.to_dict() for request in requests])
     else:
-        say("\n\n".join(map(describe, requests)) or "No request is pending.")
+        say("\n\n".join(map(describe, requests)) or "No request is pending.", lines=True)
 
 
 @group.command()
@@ -66,7 +66,6 @@ def _answer(
     location: str, request_id: str, approved: bool, by: str | None, reason: str, as_json: bool
 ) -> None:
     from sealtrail.gate import answer
-    from sealtrail.text import visible
 
     with open_trail(location, write=True) as trail:
         request = answer(trail, request_id, approved, by=by, reason=reason)
@@ -74,4 +73,4 @@ def _answer(
         print_json({**request.to_dict(), "approved": approved})
     else:
         verb = "Approved" if approved else "Rejected"
-        say(visible(f"{verb} request {request.id}: {request.name}, for {request.actor}."))
+        say(f"{verb} request {request.id}: {request.name}, for {request.actor}.")

@@ -44,7 +44,7 @@ _VERDICTS = {
 @app.command()
 def demo(
     folder: Annotated[
-        Path, argument("[DIR]", "Where to write audit.db and policy.cedar.", show_default=True)
+        Path, argument("DIR", "Where to write audit.db and policy.cedar.", show_default=True)
     ] = Path("sealtrail-demo"),
     llm: Annotated[
         str | None,

@@ -69,9 +69,13 @@ def erase(
         say(f"There is no content{scope} to erase. {why}")
         say("Times, kinds, actors, names and meta are permanent, and cannot be erased.")
     elif dry_run:
-        say(f"Would erase {what}\nNothing was changed.")
+        say(f"Would erase {what}\nNothing was changed.", lines=True)
     else:
-        say(f"Erased {what}\nThe erasure is sealed from record {done.sealed[0]}.", "green")
+        say(
+            f"Erased {what}\nThe erasure is sealed from record {done.sealed[0]}.",
+            "green",
+            lines=True,
+        )
     if record and repeated:
         say(
             f"Other records of its run that still have content, and may repeat it: {repeated:,}."

@@ -29,7 +29,7 @@ group = typer.Typer(help="Show, make, move and replace signing keys.", no_args_i
 app.add_typer(group, name="keys")
 
 WhoseKey = Annotated[
-    str | None, argument("[TRAIL]", "The key of this trail, not that for new trails.")
+    str | None, argument("TRAIL", "The key of this trail, not that for new trails.")
 ]
 
 
@@ -176,4 +176,4 @@ def _report(record: Record, as_json: bool, message: str) -> None:
     if as_json:
         print_json(record.to_dict())
     else:
-        say(message)
+        say(message, lines=True)

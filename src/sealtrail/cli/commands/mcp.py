@@ -21,7 +21,6 @@ from sealtrail.cli.common import (
     say,
 )
 from sealtrail.errors import BadInput
-from sealtrail.text import visible
 
 if TYPE_CHECKING:
     from sealtrail.trail import Record
@@ -88,7 +87,7 @@ def list_tools(location: TrailArgument, as_json: JsonOption = False) -> None:
         for each in found:
             status = "accepted" if each.accepted else "CHANGED "
             line = f"{each.id}  {status}  {each.tool}, of {each.server} (record {each.index})"
-            say(visible(line), None if each.accepted else "yellow")
+            say(line, None if each.accepted else "yellow")
             if each.accepted:
                 before = each.index
             else:
@@ -116,7 +115,7 @@ def accept(
         print_json([{**each.to_dict(), "accepted": True, "changed": False} for each in accepted])
         return
     for each in accepted:
-        say(visible(f"Accepted definition {each.id} of {each.tool}, of {each.server}."))
+        say(f"Accepted definition {each.id} of {each.tool}, of {each.server}.")
 
 
 def _show_change(before: Record, after: Record) -> None:
@@ -127,6 +126,6 @@ def _show_change(before: Record, after: Record) -> None:
         for record in (before, after)
     )
     for line in list(unified_diff(old, new, n=2, lineterm=""))[2:]:
-        say(f"    {visible(line)}", {"+": "green", "-": "red"}.get(line[0]))
+        say(f"    {line}", {"+": "green", "-": "red"}.get(line[0]))
     if any(r.content is None or {"cut", "redacted"} & r.capture.keys() for r in (before, after)):
         say("    The trail does not hold both definitions whole, so more may differ.", "yellow")

@@ -16,7 +16,7 @@ from sealtrail.cli.common import (
     say,
 )
 from sealtrail.jsondata import mapping
-from sealtrail.text import utc, visible
+from sealtrail.text import utc
 
 if TYPE_CHECKING:
     from sealtrail.memory import MemoryItem
@@ -87,9 +87,9 @@ def _show(item: MemoryItem) -> None:
         item.tags and f"tags {', '.join(item.tags)}",
         item.run and f"run {item.run}",
     ]
-    say(visible("  ".join(fact for fact in facts if fact)), "cyan")
+    say("  ".join(fact for fact in facts if fact), "cyan")
     for line in item.content.split("\n"):  # Indented, so that no text passes for a heading.
-        say(f"    {line}")
+        say(f"    {line}", lines=True)
 
 
 def _show_history(records: list[Record], id: str, limit: int, as_json: bool) -> None:
@@ -112,5 +112,5 @@ def _show_history(records: list[Record], id: str, limit: int, as_json: bool) -> 
             "(erased)" if record.erased else None,
             *(repr(v) for k, v in mapping(record.content).items() if k in ("text", "query")),
         ]
-        say(visible("  ".join(fact for fact in facts if fact)))
+        say("  ".join(fact for fact in facts if fact))
     return None

@@ -20,7 +20,6 @@ from sealtrail.cli.common import (
     say,
 )
 from sealtrail.errors import PolicyError
-from sealtrail.text import visible
 
 app = typer.Typer()
 group = typer.Typer(help="Start, check, test and replay a Cedar policy.", no_args_is_help=True)
@@ -88,7 +87,7 @@ def check(
     else:
         for each in findings:
             colour = "red" if each.level == "error" else "yellow"
-            say(visible(f"{path}:{each.line}: {each.level}: {each.message}"), colour)
+            say(f"{path}:{each.line}: {each.level}: {each.message}", colour)
         if not findings:
             say(f"{path}: no mistakes found.", "green")
     raise typer.Exit(0 if ok else 1)
@@ -117,7 +116,7 @@ def try_cases(
         for each in failed:
             got = each.outcome + (f" by {each.policy}" if each.policy else "")
             line = f"FAILED {each.name}: expected {each.expected}, got {got}. {each.reason}"
-            say(visible(line), "red")
+            say(line, "red")
         say(f"{passed} passed, {len(failed)} failed.", "red" if failed else "green")
     raise typer.Exit(1 if failed else 0)
 
@@ -147,7 +146,7 @@ def replay(
                 if not as_json:
                     change = f"{each.was} -> {each.now or '?'}"
                     line = f"#{each.index} {each.actor}, {each.name}: {change}. {each.reason}"
-                    say(visible(line), "yellow" if each.now else None)
+                    say(line, "yellow" if each.now else None)
     if as_json:
         print_json({"calls": sum(counts.values()), "counts": counts, **listed})
         return

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sealtrail.cli.common import By, JsonOption, Reason, TrailArgument, open_trail, print_json, say
-from sealtrail.text import utc, visible
+from sealtrail.text import utc
 
 if TYPE_CHECKING:
     from sealtrail.gate import Stop
@@ -61,9 +61,9 @@ def resume(
         print_json({name: [each.to_dict() for each in found] for name, found in lists.items()})
         return
     for each in lifted:
-        say(visible(f"Resumed {each.agent or 'all agents'}."), "green")
+        say(f"Resumed {each.agent or 'all agents'}.", "green")
     if agent and stops and not lifted:
-        say(visible(f"Nothing was resumed: {agent} has no stop of its own."), "yellow")
+        say(f"Nothing was resumed: {agent} has no stop of its own.", "yellow")
     if stops or not lifted:
         _show(stops)
 
@@ -71,6 +71,6 @@ def resume(
 def _show(stops: list[Stop]) -> None:
     for each in stops:
         since = utc(each.time)
-        say(visible(f"Stopped: {each.agent or 'all agents'}, by {each.by}, since {since}."), "red")
+        say(f"Stopped: {each.agent or 'all agents'}, by {each.by}, since {since}.", "red")
     if not stops:
         say("Nothing is stopped.")

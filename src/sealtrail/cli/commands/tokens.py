@@ -51,7 +51,7 @@ def list_holders(location: TrailArgument, as_json: JsonOption = False) -> None:
         f"{each.created:%Y-%m-%d}  {'read-only' if each.read_only else 'approver '}  {each.name}"
         for each in holders
     ]
-    return say("\n".join(lines) or "Nobody holds a token for this trail.")
+    return say("\n".join(lines) or "Nobody holds a token for this trail.", lines=True)
 
 
 @group.command()

@@ -14,6 +14,7 @@ from sealtrail.cli.common import (
     KeyOption,
     TrailArgument,
     argument,
+    fail,
     open_trail,
     option,
     print_json,
@@ -77,12 +78,12 @@ def verify(
 def show(verdict: Verdict, subject: str) -> None:
     records = count(verdict.records, "record")
     if verdict.status == "missing":
-        return say(f"Error: {verdict.problems[0]}", "red", stderr=True)
+        fail(verdict.problems[0], EXIT_CODES["missing"])
     if verdict.status == "tampered":
         say(f"TAMPERED: {subject} is not what was signed", "red")
         for problem in verdict.problems:
             say(f"  - {problem}")
-        return None
+        return
     if verdict.intact:
         say(f"INTACT: {subject}, {records}", "green")
     else:
@@ -93,9 +94,10 @@ def show(verdict: Verdict, subject: str) -> None:
     if any("key not trusted" in problem for problem in verdict.problems):
         say(
             "Anyone can sign with a key of their own. Get the owner's key by another route"
-            " (`sealtrail keys show`),\nthen pass it with --key, or run `sealtrail keys trust`."
+            " (`sealtrail keys show`),\nthen pass it with --key, or run `sealtrail keys trust`.",
+            lines=True,
         )
-    return None
+    return
 
 
 @app.command()
@@ -111,6 +113,6 @@ def checkpoint(location: TrailArgument, as_json: JsonOption = False) -> None:
         fields = {"origin": head.origin, "size": head.size, "root": head.root.hex()}
         print_json({**fields, "signer": str(head.signer), "note": head.note})
     elif sys.stdout.isatty():
-        say(head.note.rstrip())
+        say(head.note.rstrip(), lines=True)
     else:
         sys.stdout.buffer.write(head.note.encode())  # The signed bytes, whatever the locale.
