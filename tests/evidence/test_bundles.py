@@ -314,12 +314,13 @@ def test_a_file_saved_another_way_verifies(trail, run, tmp_path, encoding, inden
         ('"amount": 19.99', '"amount": 1e999', "not a finite number"),
         ("19.99", "[" * 300 + "]" * 300, "nested more than 200"),
         ("19.99", "[" * 100_000, "nested more than 200"),
+        ("{", "", "not sound JSON"),
         ("19.99", "9" * 5000, "not sound JSON"),
         ("A-1", "\\ud800", "not sound JSON"),
         ('"index": 1,', f'"index": {-(2**70)},', "record"),
         ('"seq": 0,', f'"seq": {2**70},', "record 1"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_doubtful_json_is_refused(trail, run, tmp_path, old, new, cause):
     path = tmp_path / "b.json"

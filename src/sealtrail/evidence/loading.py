@@ -107,8 +107,10 @@ def _as_utf8(data: bytes) -> bytes:
 def _outline(data: bytes) -> _Outline:
     """Its format is empty if the file shows no sign of having been evidence."""
     if b'"sealtrail-' in data:
-        with suppress(msgspec.ValidationError):
+        try:
             return msgspec.json.decode(data, type=_Outline)
+        except msgspec.ValidationError:
+            msgspec.json.decode(data, type=msgspec.Raw)  # Raises if it is broken JSON as well.
     return _Outline("")
 
 
