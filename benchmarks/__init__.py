@@ -1,1 +1,10 @@
 """Speed and memory, beside Provena and Aevum. Run `./dev bench`."""
+
+import os
+
+# CrewAI would otherwise call its makers' servers, and the figures would include that.
+os.environ.update(
+    CREWAI_DISABLE_TELEMETRY="true",
+    CREWAI_DISABLE_VERSION_CHECK="true",
+    CREWAI_TRACING_ENABLED="false",
+)

@@ -52,8 +52,6 @@ class Bench:
             **os.environ,
             "SEALTRAIL_HOME": str(self.folder / "home"),
             "CREWAI_STORAGE_DIR": str(self.folder / "crewai"),
-            "CREWAI_DISABLE_TELEMETRY": "true",
-            "CREWAI_TRACING_ENABLED": "false",
         }
         self.ours = partial(self.measure, sys.executable, "benchmarks.ours")
         self.peer = partial(self.measure, options.peers, "benchmarks.peers")
@@ -158,8 +156,8 @@ def decision(bench):
     )
     for work, ours in [
         ("a decision over 20 policies, 4 of which apply", usual),
-        ("the same, where all 20 apply", dense),
         ("the same, reading a limit and the stop switch", limited),
+        ("a decision where all 20 apply, and no answer is remembered", dense),
     ]:
         yield quicker(work, ours["seconds"], "Aevum", aevum["seconds"], 6)
 

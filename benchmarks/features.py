@@ -207,9 +207,6 @@ def main():
         os.environ.update(
             SEALTRAIL_HOME=str(folder / "home"),
             CREWAI_STORAGE_DIR=str(folder / "crewai"),
-            CREWAI_DISABLE_TELEMETRY="true",
-            CREWAI_DISABLE_VERSION_CHECK="true",
-            CREWAI_TRACING_ENABLED="false",
         )
         server = options.postgres and stack.enter_context(closing(private_postgres()))
 

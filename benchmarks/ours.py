@@ -38,9 +38,11 @@ LIMIT = """
 @id("daily") @limit("1000000000000") @of("amount") @per("day")
 permit (principal, action, resource == Tool::"refund");
 """
-# The hardest case for twenty policies: each has a condition on the call in hand.
+# The hardest case for twenty policies: each has a condition on the call in hand. Comparing the
+# order's id makes every call new to Cedar, so that no answer is remembered.
 DENSE_POLICY = "permit (principal, action, resource);" + "".join(
-    f'forbid (principal, action, resource == Tool::"refund") when {{ context.args.amount > {n} }};'
+    'forbid (principal, action, resource == Tool::"refund")'
+    f' when {{ context.args.amount > {n} || context.args.order == "B-{n}" }};'
     for n in range(90_000, 90_019)
 )
 
@@ -118,7 +120,7 @@ def decision(path=None, dense=False):
         gate.guard(actor="billing")(refund)("A-1", 19.99)
 
     def decide():
-        n = next(calls)  # No two calls are alike, so nothing can be remembered.
+        n = next(calls)
         args = {"order": f"A-{n}", "amount": n + 0.99}
         assert gate.check("billing", "refund", args).outcome == "allow"
 
