@@ -13,6 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from benchmarks.workload import median_seconds, seconds, serve, texts
 from sealtrail import Trail
+from sealtrail.errors import BadInput
 from sealtrail.trail import new_id
 
 RUNS = ["short", "long"]
@@ -106,7 +107,11 @@ def command(line, location):
     from sealtrail.cli import build
 
     def launch(words):
-        if status := build()(words, standalone_mode=False):
+        try:
+            status = build()(words, standalone_mode=False)
+        except BadInput as refusal:
+            sys.exit(f"{line}: {refusal}")
+        if status:
             sys.exit(status)
 
     return {"seconds": command_seconds(line, location, launch)}
