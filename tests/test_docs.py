@@ -2,6 +2,7 @@
 
 A block with `title="FILE"` is written to that file. A `python` block is executed. Each `$ ` line
 of a `console` block must exit 0, or as its `# exits N` says. `<!-- not run: why -->` skips one.
+A page that says `<!-- continues the quick start -->` runs after the README's examples.
 """
 
 import os
@@ -25,8 +26,9 @@ def _shell(command, expected):
 
 
 def program(page):
-    steps = []
-    for skipped, language, info, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+    source = page.read_text(encoding="utf-8")
+    steps = program(ROOT / "README.md") if "<!-- continues the quick start -->" in source else []
+    for skipped, language, info, text in BLOCK.findall(source):
         if skipped:
             continue
         if title := re.search(r'title="(.+)"', info):
