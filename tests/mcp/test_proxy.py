@@ -280,6 +280,18 @@ def test_an_answer_that_cannot_be_read_ends_its_call(connect, book, result):
     assert [finding.kind for finding in findings(book)] == ["unknown_outcome"]
 
 
+def test_a_server_that_logs_its_answer_first_still_answers(connect, book):
+    client = connect()
+    client.send(call(1, "hang"))
+    until(received)
+    answer = '{"jsonrpc":"2.0","result":{"paid":1},"id":1}'
+    for line in (f"[debug] sending {answer}", f'{{"id":1,"sending":{answer}}}', answer):
+        client.send({"method": "say", "params": {"line": line}})
+    assert client.next() == json.loads(answer)
+    client.leave()
+    assert not findings(book)
+
+
 def test_a_change_stays_until_a_person_accepts_it(connect, location, monkeypatch):
     client, trail = connect(PINNED, location=location), Trail(location)
     assert not client.denial(call(1))

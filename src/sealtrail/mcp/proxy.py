@@ -70,7 +70,7 @@ class Proxy:
             message = wire.read(data)
             if message is None:
                 warn(f"The server printed: {data[:2000].decode(errors='replace')}")
-                if b'"jsonrpc"' in data:
+                if wire.is_broken(data):
                     await self.lose(wire.answered_by(data), "The server's answer cannot be read")
             elif "method" in message:
                 await self._hear(message)

@@ -78,11 +78,20 @@ def read_strictly(data: bytes) -> Message:
 
 def read(data: bytes) -> Message | None:
     """What the server sent, or None if it is not a message."""
+    message = _loaded(data)
+    return message if isinstance(message, dict) and "jsonrpc" in message else None
+
+
+def is_broken(data: bytes) -> bool:
+    """Whether a line was meant as a message, unlike a line of a log that quotes one."""
+    return data.startswith(b"{") and b'"jsonrpc"' in data and _loaded(data) is None
+
+
+def _loaded(data: bytes) -> Any:
     try:
-        message = json.loads(data.decode(errors="replace"))
+        return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
-    return message if isinstance(message, dict) and "jsonrpc" in message else None
 
 
 def check_spelling(given: Iterable[str], known: Collection[str]) -> None:
