@@ -96,6 +96,17 @@ def test_an_edited_text_vector(url, words):
     assert_noticed_and_repaired(url)
 
 
+def test_an_edited_copy_does_not_skew_searches_of_the_trail(path):
+    with Memory(path) as memory:
+        memory.save_many(["tea"] * 150 + ["milk"] * 200)
+    edited = shutil.copy(path, path.with_name("copy.db"))
+    sql(edited, f"INSERT INTO memory_words (rowid, tokens) SELECT idx, '{TEA}' FROM memories")
+    with Memory(edited) as memory, suppress(Tampered):
+        memory.search("tea")
+    with Memory(path) as memory:
+        assert memory.search("tea milk", 1)[0].content == "tea"  # The rarer word.
+
+
 def test_words_hidden_from_look_ups_only(path):
     with Memory(path) as memory:
         memory.save_many(f"word{n} other{n}" for n in range(2000))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from sealtrail.memory.item import MemoryItem, living, stale_index
-from sealtrail.memory.ranking import rank
+from sealtrail.memory.ranking import WordCounts, rank
 from sealtrail.memory.selection import Selection
 from sealtrail.memory.words import Query
 from sealtrail.store import Filter
@@ -45,8 +45,10 @@ def by_id(snapshot: Snapshot, id: str) -> list[MemoryItem]:
     return [MemoryItem.of(proved(row, entry), entry.importance)]
 
 
-def search(snapshot: Snapshot, query: Query, chosen: Selection, limit: int) -> list[MemoryItem]:
-    return _items(snapshot, rank(snapshot, query, chosen.clauses, limit), chosen)
+def search(
+    snapshot: Snapshot, query: Query, chosen: Selection, limit: int, counts: WordCounts
+) -> list[MemoryItem]:
+    return _items(snapshot, rank(snapshot, query, chosen.clauses, limit, counts), chosen)
 
 
 def newest(snapshot: Snapshot, chosen: Selection, limit: int, end: int) -> list[MemoryItem]:

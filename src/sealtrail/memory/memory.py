@@ -21,7 +21,6 @@ from sealtrail.memory.checks import (
 )
 from sealtrail.memory.item import MemoryItem, Note, Tags
 from sealtrail.memory.names import Names
-from sealtrail.memory.ranking import common_words
 from sealtrail.memory.reading import PAGE, MemoryReader
 from sealtrail.memory.selection import Match, Selection, agent_name
 from sealtrail.store.search import EVERYTHING
@@ -133,8 +132,7 @@ class Memory(MemoryReader):
         with self.trail.paused(), self.trail.store.writing() as session:
             rebuild_index(session)
         self.trail.scrub()
-        self._caches.names, self._caches.vectors = Names(), None
-        common_words.cache_clear()
+        self._caches.names, self._caches.words, self._caches.vectors = Names(), {}, None
         return len(self)
 
     def close(self) -> None:

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import pairwise
 from math import log
 from typing import NamedTuple
@@ -44,14 +43,20 @@ _ROUNDING = 1 + 1e-9
 
 _Found = list[tuple[int, int]]
 """The length and `idx` of some rows, shortest first."""
+WordCounts = dict[str | None, dict[str, int]]
+"""The counts that were slow to make, under the digest of the memories that they are of."""
 
 
-def rank(snapshot: Snapshot, query: Query, labels: Clauses, limit: int) -> dict[int, float]:
+def rank(
+    snapshot: Snapshot, query: Query, labels: Clauses, limit: int, counts: WordCounts
+) -> dict[int, float]:
     """The best rows with their scores, best first."""
     census = census_of(snapshot.state)
     if not (limit and query.terms and census.words):
         return {}
-    index, known = index_of(snapshot.session), common_words(snapshot.state.digest(LIVING))
+    if (digest := snapshot.state.digest(LIVING)) not in counts:
+        counts.clear()
+    index, known = index_of(snapshot.session), counts.setdefault(digest, {})
     try:
         holders = _holders(index, query.terms, census.memories, known)
         search = _Search(index, census, holders, query, labels, limit)
@@ -59,12 +64,6 @@ def rank(snapshot: Snapshot, query: Query, labels: Clauses, limit: int) -> dict[
         return {idx: score for score, _, idx in sorted(search.best, reverse=True)}
     except (TypeError, AttributeError, ArithmeticError, ValueError):  # A cell was edited.
         raise stale_index() from None
-
-
-@lru_cache(maxsize=4)
-def common_words(digest: str | None) -> dict[str, int]:
-    """Where the counts that were slow to make are kept, for as long as no memory changes."""
-    return {}
 
 
 def _holders(

@@ -18,6 +18,7 @@ from sealtrail.memory.checks import (
 )
 from sealtrail.memory.item import MemoryItem, Tags
 from sealtrail.memory.names import Names
+from sealtrail.memory.ranking import WordCounts
 from sealtrail.memory.selection import Match, Selection, tag_list
 from sealtrail.memory.words import parse
 from sealtrail.store.search import EVERYTHING
@@ -37,6 +38,7 @@ class _Caches:
 
     nodes: NodeCache = field(default_factory=dict)
     names: Names = field(default_factory=Names)
+    words: WordCounts = field(default_factory=dict)
     vectors: Vectors | None = None
 
 
@@ -61,7 +63,7 @@ class MemoryReader:
         """The memories that best match the words of a query, best first."""
         parsed, limit = parse(query), checked_limit(limit)
         chosen = Selection(self.trail.capture, agent, tags, match, scope)
-        items = self._find(lambda snapshot: lookups.search(snapshot, parsed, chosen, limit))
+        items = self._find(lambda at: lookups.search(at, parsed, chosen, limit, self._caches.words))
         return self._shown(items, "search", query)
 
     def similar(
