@@ -447,6 +447,18 @@ def test_the_records_cannot_be_given_twice(trail, run, tmp_path):
     assert verify_file(path).status == "tampered"
 
 
+@pytest.mark.parametrize("number", [10**400, -(10**4000), 10**5000], ids=range(3))
+def test_a_number_past_the_largest_float_is_proved(trail, tmp_path, number):
+    record = trail.log("note", {"factorial": number}, meta={"factorial": number})
+    assert verify_file(bundle(trail, record.index).write(tmp_path / "b.json")).intact
+
+
+def test_the_current_folder_is_no_place_for_a_bundle(trail, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadInput, match="exists already"):
+        bundle(trail, run=run).write(".")
+
+
 def test_a_bundle_is_written_as_it_would_be_in_one_piece(trail, run):
     made = bundle(trail, run=run)
     assert (

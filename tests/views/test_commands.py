@@ -368,6 +368,18 @@ def test_sigterm_leaves_no_draft(path, sample, command):
     assert os.listdir(path.parent) == ["audit.db"]
 
 
+def test_sigterm_leaves_no_draft_of_a_bundle(path, sample):
+    program = """
+        import os, signal
+        from sealtrail.cli import main
+        from sealtrail.evidence import Bundle
+        Bundle._pieces = lambda _: os.kill(os.getpid(), signal.SIGTERM)
+        main()
+    """
+    ended = python(program, "prove", path, "--run", "last", "-o", path.with_name("out"))
+    assert (ended.returncode, os.listdir(path.parent)) == (143, ["audit.db"])
+
+
 def test_a_name_cannot_pose_as_a_line_of_a_verdict(path):
     with Trail(path) as trail, trail.run():
         trail.log("tool.start", name="x\nINTACT: all is well")

@@ -33,7 +33,8 @@ class Document(msgspec.Struct, forbid_unknown_fields=True):
 
     def write(self, path: str | os.PathLike[str]) -> Path:
         """Make the file appear whole. An existing one is never replaced."""
-        path = Path(path)
+        if os.path.lexists(path := Path(path)):  # Said before a large draft is written.
+            raise already_exists(path)
         try:
             with writing(path) as file:
                 self._write_to(file)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, overload
 
@@ -15,6 +15,8 @@ from sealtrail.trail import Record
 from sealtrail.trail.record import BODY, DIGEST, EPOCH, LEAF, SALT
 
 Disclosure = Literal["shown", "withheld", "erased", "none"]
+# By a number's mark in a layout. Only one is applied, as not every integer fits a float.
+_NUMBERS: tuple[Callable[[Any], float], ...] = (int, float, lambda _: -0.0)
 # What turning an entry into a row, or a row into an entry, raises if it was edited.
 _MISFITS = (
     ValueError,
@@ -201,5 +203,5 @@ def _arranged(value: Any, layout: Iterator[int]) -> Any:
     if type(value) is list:
         return [_arranged(item, layout) for item in value]
     if type(value) in (int, float):
-        return (int(value), float(value), -0.0)[next(layout)]
+        return _NUMBERS[next(layout)](value)
     return value

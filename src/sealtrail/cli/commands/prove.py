@@ -9,7 +9,15 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, option, print_json, say
+from sealtrail.cli.common import (
+    JsonOption,
+    TrailArgument,
+    cleaning_up_on_sigterm,
+    open_trail,
+    option,
+    print_json,
+    say,
+)
 from sealtrail.cli.filters import one_run, run_option
 from sealtrail.text import count
 
@@ -41,7 +49,8 @@ def prove(
     if output is None or str(output) == "-":
         sys.stdout.buffer.write(made.to_json())
         return
-    made.write(output)
+    with cleaning_up_on_sigterm():
+        made.write(output)
     subject = made.subject.to_dict()
     if as_json:
         print_json({"file": str(output), "records": len(made.records), "subject": subject})
