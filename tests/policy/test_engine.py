@@ -1,3 +1,4 @@
+import gc
 import operator
 import random
 import threading
@@ -6,6 +7,7 @@ from datetime import datetime, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePosixPath
+from types import FunctionType, ModuleType
 
 import pytest
 
@@ -129,12 +131,13 @@ def test_numbers_agree_with_exact_fractions(depth):
 def test_like_agrees_with_cedar():
     """Cedar itself matches whatever is not read straight from the context."""
     rng, matched = random.Random(0), 0
+    parts = ["a", "ab", "é", "*", "*", "*", r"\*", r"\n", r"\0", r"\\", r"\u{1F600}", r"\u{2a}"]
     for _ in range(150):
-        pattern = "".join(rng.choices(["a", "ab", "é", "*", "*", r"\*", r"\n"], k=rng.randrange(6)))
+        pattern = "".join(rng.choices(parts, k=rng.randrange(6)))
         ours = forbidding(f'$a like "{pattern}"')
         cedars = forbidding(f'(if true then $a else $a) like "{pattern}"')
         for _ in range(30):
-            text = "".join(rng.choices("aaabbé*\n", k=rng.randrange(6)))
+            text = "".join(rng.choices("aaabbé*\n\0\\\U0001f600", k=rng.randrange(6)))
             assert truth(ours, a=text) is truth(cedars, a=text), (pattern, text)
             matched += truth(ours, a=text)
     assert matched > 300
@@ -147,6 +150,23 @@ def test_a_remembered_answer_fits_each_call():
         assert truth(policy, a=a, b=b) is expected
     for a, cause in ("1", "is text"), (None, "is missing"), (float("nan"), "finite"):
         assert cause in policy.evaluate("tool", "agent", "tool", {"args": {"a": a}}).reason
+
+
+def test_remembered_answers_are_few_and_hold_no_argument():
+    def held():
+        found, ahead = {}, [policy]
+        while ahead:
+            item = ahead.pop()
+            if id(item) not in found and not isinstance(item, type | ModuleType | FunctionType):
+                found[id(item)] = item
+                ahead += gc.get_referents(item)
+        return [item for item in found.values() if isinstance(item, str | bytes)]
+
+    policy = forbidding('$a == "x" || ip($b).isLoopback()')
+    for n in range(6000):
+        truth(policy, a=f"hunter2-{n}", b="10.0.0.1" if n % 100 else "hunter2")
+    assert not [text for text in held() if "hunter2" in repr(text)]
+    assert len(held()) < 5000
 
 
 def test_a_path_is_not_taken_for_a_policys_text():

@@ -24,7 +24,7 @@ from sealtrail.policy.syntax import RESOURCE_OF, Node, Scope
 from sealtrail.policy.values import Site, Slots
 
 _NO_ENTITIES = cedarpy.Entities.from_json_str("[]")
-_LONGEST_REMEMBERED = 1024  # Bytes of a context whose answer is kept.
+_REMEMBERED_ANSWERS = 4096
 _FAILURE = re.compile(r"error while evaluating policy `(\d+)`: (.*)", re.DOTALL)
 _EMPTY_SLOT = re.compile(r"record does not have the attribute `(v\d+_\d+)`")
 _EXTENSION = re.compile(r"error while evaluating `(\w+)` extension function")
@@ -91,7 +91,7 @@ class Policy:
         self._plan = lru_cache(maxsize=4096)(self._make_plan)
         self._policy_set = lru_cache(maxsize=1024)(self._make_policy_set)
         self._outcome = lru_cache(maxsize=4096)(self._make_outcome)
-        self._remembered = lru_cache(maxsize=4096)(self._ask_cedar)
+        self._answers: dict[tuple[_Plan, bytes], Evaluation] = {}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Policy:
@@ -115,11 +115,7 @@ class Policy:
             slots = Slots(self._compiler.literals)
             for site in plan.sites:
                 site.fill(context, slots)
-            values = msgspec.json.encode(slots.values)
-            ask = self._remembered if len(values) <= _LONGEST_REMEMBERED else self._ask_cedar
-            evaluation, errors = ask(plan, values)
-            if errors:
-                evaluation = self._failed(evaluation, errors, slots)
+            evaluation = self._answer(plan, slots)
         if plan.miss and evaluation.outcome != "deny":
             message = f"Near miss: {plan.miss}"
             return Evaluation("deny", evaluation.rules, plan.miss.rule, message, error=message)
@@ -149,12 +145,22 @@ class Policy:
         self.know(*real)
         return [miss for n in dict.fromkeys(_names(*real)) for miss in self.spelling.misses(*n)]
 
-    def _ask_cedar(self, plan: _Plan, values: bytes) -> tuple[Evaluation, list[str]]:
-        """The outcome of the rules that match these slots, and the errors of those that fail."""
+    def _answer(self, plan: _Plan, slots: Slots) -> Evaluation:
+        """Cedar's answer, remembered by a digest of the slots, as they may hold secrets."""
+        values = msgspec.json.encode(slots.values)
+        key = plan, hashlib.sha256(values).digest()
+        if (evaluation := self._answers.get(key)) is not None:
+            return evaluation
         assert plan.conditional is not None
         request = {**plan.request, "context": values.decode()}
         answer = cedarpy.is_authorized(request, plan.conditional, _NO_ENTITIES).diagnostics
-        return self._outcome((*plan.always, *sorted(answer.reasons))), answer.errors
+        evaluation = self._outcome((*plan.always, *sorted(answer.reasons)))
+        if answer.errors:
+            return self._failed(evaluation, answer.errors, slots)
+        if len(self._answers) >= _REMEMBERED_ANSWERS:
+            self._answers.clear()
+        self._answers[key] = evaluation
+        return evaluation
 
     def _compile(self, key: str, condition: Node) -> None:
         self._compiled[key] = self._compiler.compile(condition)
