@@ -17,7 +17,7 @@ _TICK_NS = 50_000_000  # A file system's clock may give two changes this close t
 
 
 def lock(descriptor: int) -> None:
-    """Wait for sole use of an open file, until it is unlocked or closed."""
+    """Wait for sole use of an open file. Closing does not end it while a forked child lives."""
     if sys.platform != "win32":
         fcntl.flock(descriptor, fcntl.LOCK_EX)
 
@@ -28,10 +28,10 @@ def unlock(descriptor: int) -> None:
 
 
 def status(path: str) -> tuple[int, int]:
-    """A file's inode and when it last changed, or zeros if it is not there."""
+    """A file's inode and when it last changed, or zeros if it is out of reach."""
     try:
         found = os.stat(path)
-    except FileNotFoundError:
+    except OSError:
         return 0, 0
     return found.st_ino, found.st_ctime_ns
 
@@ -52,7 +52,8 @@ class FolderWatch:
         now, found = time.time_ns(), status(self._folder)
         if found == self._last:
             return False
-        self._last = found if now - found[1] > _TICK_NS else None
+        # Whole seconds mean a file system that keeps no finer time, or a folder that is not there.
+        self._last = found if found[1] % 10**9 and now - found[1] > _TICK_NS else None
         return True
 
 
@@ -68,6 +69,7 @@ def locked_folder(folder: Path) -> Iterator[None]:
         yield
         os.fsync(descriptor)
     finally:
+        unlock(descriptor)
         os.close(descriptor)
 
 

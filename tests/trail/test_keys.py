@@ -141,6 +141,14 @@ def test_last_seen_checkpoints_come_back_when_deleted_under_a_writer(path, tmp_p
     assert "older copy" in verify(path).problems[0]
 
 
+def test_last_seen_checkpoints_come_back_when_deleted_after_the_first_commit(path, home):
+    with Trail(path) as trail:
+        trail.log("n")
+        shutil.rmtree(home / "seen")
+        trail.log("n")
+    assert len(list((home / "seen").iterdir())) == 2
+
+
 def test_a_moved_trail_goes_on(path, tmp_path):
     first = write(path)
     moved = path.rename(tmp_path / "moved.db")

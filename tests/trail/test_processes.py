@@ -1,5 +1,6 @@
 """Several processes, sudden deaths, and the promise that one file is the whole trail."""
 
+import itertools
 import os
 import random
 import shutil
@@ -7,12 +8,14 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from support.command import python, sealtrail, start_python
+from support.gating import aside
 
 from sealtrail import Trail
 from sealtrail.errors import NoTrail, RecordingFailed, StorageError, Tampered
@@ -249,6 +252,30 @@ def test_no_record_is_acknowledged_into_a_deleted_log(path, pause, replaced):
             trail.log("n")
 
 
+def test_a_deleted_log_is_noticed_where_files_are_timed_in_whole_seconds(path, monkeypatch):
+    monkeypatch.setattr("sealtrail.files.status", lambda _: (1, 10**18))
+    with Trail(path) as trail:
+        trail.log("n")
+        os.unlink(f"{path}-wal")
+        with pytest.raises(StorageError, match="deleted"):
+            trail.log("n")
+
+
+@pytest.mark.parametrize("successor", [None, "mkdir", "touch"])
+def test_a_trail_whose_folder_is_moved_takes_no_more_records(tmp_path, successor):
+    folder, moved = tmp_path / "folder", tmp_path / "moved"
+    with Trail(folder / "audit.db") as trail:
+        trail.get(trail.log("n").index)
+        folder.rename(moved)
+        if successor:
+            getattr(folder, successor)()
+        with pytest.raises(NoTrail):
+            trail.get(0)
+        with pytest.raises(StorageError, match="moved"):
+            trail.log("n")
+    assert Trail(moved / "audit.db").verify().records == 1
+
+
 @pytest.mark.parametrize("make", ["text", "database", "folder"])
 def test_something_else_is_not_taken_for_a_trail(path, make):
     if make == "text":
@@ -323,6 +350,88 @@ def test_a_run_that_waits_for_a_reader_holds_up_no_other_thread(path, tmp_path, 
         ending.result(30)
         shutil.copy(path, tmp_path / "copy.db")
     assert Trail(tmp_path / "copy.db").verify().records == 22
+
+
+def test_erasure_outlasts_short_reads_while_other_threads_commit(path):
+    def repeat(step):
+        while not done.is_set():
+            step()
+
+    def read():
+        with reader.snapshot():
+            time.sleep(0.2)
+
+    done = threading.Event()
+    with Trail(path) as trail, Trail(path) as reader, ThreadPoolExecutor(3) as pool:
+        secret = trail.log("n", "a customer's address")
+        busy = [pool.submit(repeat, step) for step in (read, read, lambda: trail.log("n"))]
+        try:
+            assert trail.wait_for_change(20, 30)
+            trail.erase(secret.index)
+        finally:
+            done.set()
+        assert not any(b"address" in file.read_bytes() for file in path.parent.iterdir())
+        assert not any(each.exception() for each in busy)
+
+
+@pytest.mark.parametrize("work", ["erase", "settle"])
+def test_a_wait_for_a_reader_goes_on_though_the_trail_is_let_go(path, monkeypatch, work):
+    """A fork lets go of it, and so does Ctrl-C in another thread's commit."""
+    monkeypatch.setattr("sealtrail.store.sqlite._SETTLE_SECONDS", 600)
+    with Trail(path) as trail, Trail(path) as reader, ThreadPoolExecutor(1) as pool:
+        trail.log("n", "old address")
+        trail.settle()
+        with reader.snapshot():
+            trail.log("n", "new address")
+            waiting = pool.submit(trail.erase, 0) if work == "erase" else pool.submit(trail.settle)
+            time.sleep(0.2)
+            with trail.paused():
+                trail.store.close()
+            time.sleep(0.5)
+            assert not waiting.done()
+        waiting.result(30)
+        assert b"new address" in path.read_bytes()
+        assert (b"old address" in path.read_bytes()) == (work == "settle")
+
+
+def test_ctrl_c_at_any_call_leaves_no_lock_behind(path):
+    def interrupt(frame, event, _):
+        # Python looks for signals when a function starts, and when a built-in one returns.
+        if event in ("call", "c_return") and next(calls) == chosen:
+            raise KeyboardInterrupt
+
+    with Trail(path) as trail, Trail(path) as other:
+        for chosen in itertools.count():
+            calls, caught = itertools.count(), None
+            trail.log("before")
+            try:
+                sys.setprofile(interrupt)
+                trail.log("n")
+                trail.settle()
+            except KeyboardInterrupt as error:
+                caught = error  # Kept, as a notebook keeps it, with all its frames.
+            finally:
+                sys.setprofile(None)
+            for writer in (other, trail):
+                aside(writer.log, "after").result(20)
+            if caught is None and next(calls) <= chosen:
+                break
+        assert trail.verify().problems == []
+
+
+def test_a_child_forked_meanwhile_keeps_no_lock_on_a_folder(path):
+    program = """
+        import os, pathlib, sys
+        from sealtrail import Trail
+        from sealtrail.files import locked_folder
+        with locked_folder(pathlib.Path(sys.argv[1]).parent):  # As another thread might have it.
+            if not os.fork():
+                import signal; signal.alarm(20)
+                Trail(sys.argv[1]).log("child")
+                os._exit(0)
+        sys.exit(os.wait()[1])
+    """
+    assert python(program, path).returncode == 0
 
 
 def test_a_reader_does_not_keep_a_trail_from_being_made(tmp_path):

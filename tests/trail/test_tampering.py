@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 from support.command import sealtrail
+from support.stores import sql
 
 from sealtrail import Provenance, SealtrailError, Trail
 from sealtrail.errors import Tampered
@@ -204,3 +205,27 @@ def test_no_random_edit_changes_what_is_shown_and_still_verifies(path, damage):
         else:
             caught += 1
     assert caught > ROUNDS / 2
+
+
+@pytest.mark.parametrize("edit", ["DELETE FROM state", "UPDATE state SET node = '{}'"])
+def test_many_keys_are_read_as_one_is_and_an_edited_node_is_caught(trail, location, edit):
+    def read():
+        with trail.snapshot() as snapshot:
+            return snapshot.state.get_many("t", [f"k{n}" for n in range(2000)])
+
+    stored = {f"k{n}": n for n in range(0, 2000, 2)}
+    trail.log("n")
+    assert read() == {}
+
+    def fill(tx):
+        tx.append(draft)
+        for key, value in stored.items():
+            tx.state.put("t", key, value)
+
+    draft = trail.draft("n")
+    trail.transact(fill)
+    assert read() == stored
+    [(leaf,)] = sql(location, "SELECT max(path) FROM state WHERE path LIKE 't/%'")
+    sql(location, f"{edit} WHERE path = ?", [leaf])
+    with pytest.raises(Tampered, match="signed state"):
+        read()

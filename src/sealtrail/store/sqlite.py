@@ -16,6 +16,7 @@ from sealtrail.store.sqlite_file import Connection, connect_reader, connect_writ
 from sealtrail.store.sqlite_session import FAILURES, SCHEMA, SqliteSession, explain
 
 _SETTLE_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 1.0
 
 
 class SqliteStore(Store):
@@ -26,6 +27,8 @@ class SqliteStore(Store):
         self._writer: Connection | None = None
         self._readers: list[Connection] = []
         self._waited_in_vain = False
+        self._folded = True
+        """False while the last attempt to fold the log has failed, even after `close`."""
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -140,6 +143,7 @@ class SqliteStore(Store):
 
     def scrub(self, pause: Pause) -> None:
         with pause():
+            self._reopen()
             session = self._writer and SqliteSession(self._writer)
             if session and (splits := session.splits()):
                 session.execute("VACUUM")
@@ -152,25 +156,41 @@ class SqliteStore(Store):
                 " -wal file. Erase again when that has ended."
             )
 
+    def _reopen(self) -> None:
+        """A fork or another thread may have closed the file since the caller's commit."""
+        if self._writer is None and self.path.is_file():
+            with self.writing():
+                pass
+
     def _await_fold(self, mode: str, seconds: float, pause: Pause) -> bool:
-        """Try until readers allow it. Other threads commit between the attempts."""
-        deadline = time.monotonic() + seconds
+        """Try until readers allow it, in turns with the commits of other threads.
+
+        Each commit leaves the reads under way behind, so the turns grow until one outlasts a read.
+        """
+        deadline, turn = time.monotonic() + seconds, 0.02
         while True:
             with pause():
-                if self._fold_log(mode):
+                if not self._folded:
+                    self._reopen()
+                if self._fold_log(mode, min(turn, seconds)):
                     return True
             if time.monotonic() > deadline:
                 return False
-            time.sleep(0.05)
+            time.sleep(turn)
+            turn = min(2 * turn, _LONGEST_PAUSE_SECONDS)
 
-    def _fold_log(self, mode: str) -> bool:
+    def _fold_log(self, mode: str, seconds: float = 0) -> bool:
         """Move the write-ahead log into the file itself. False if readers prevent it."""
         if self._writer is None:
             return True
-        session = SqliteSession(self._writer)
-        session.execute("PRAGMA busy_timeout = 20")  # Other writers wait for as long as this does.
+        session, deadline = SqliteSession(self._writer), time.monotonic() + seconds
         try:
-            return not session.execute(f"PRAGMA wal_checkpoint({mode})")[0][0]
+            session.execute("PRAGMA busy_timeout = 20")  # Other processes wait for as long.
+            while True:
+                self._folded = not session.execute(f"PRAGMA wal_checkpoint({mode})")[0][0]
+                if self._folded or time.monotonic() > deadline:
+                    return self._folded
+                time.sleep(0.01)
         finally:
             session.execute(f"PRAGMA busy_timeout = {self.patience * 1000:.0f}")
 

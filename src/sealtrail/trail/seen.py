@@ -79,8 +79,11 @@ def _is_ahead(stored: bytes, checkpoint: Checkpoint) -> bool:
 def _read(path: str) -> Checkpoint | None:
     try:
         with open(path, "rb") as file:
-            lock(file.fileno())
-            signer, _, note = file.read().decode().rstrip(" ").partition("\n")
+            try:
+                lock(file.fileno())
+                signer, _, note = file.read().decode().rstrip(" ").partition("\n")
+            finally:
+                unlock(file.fileno())
         return Checkpoint.open(note, [Verifier.parse(signer)])
     except (OSError, ValueError):  # It is not synced, so a power cut may have left it empty.
         return None

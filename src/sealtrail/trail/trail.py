@@ -257,7 +257,7 @@ class Trail(TrailReader):
         self.ready()
         self.store.scrub(self.paused)
 
-    def paused(self) -> AbstractContextManager[None]:
+    def paused(self) -> AbstractContextManager[object]:
         """Seal the queue and hold this object's commits back, for work on `store` itself."""
         return self._writer.paused()
 

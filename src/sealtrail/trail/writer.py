@@ -6,8 +6,7 @@ import atexit
 import os
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple
 
 from sealtrail.errors import StorageError, Tampered
@@ -107,12 +106,10 @@ class Writer:
                 items[:] = [item for item in items if item not in sealed]
             self._doubt = None
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> AbstractContextManager[object]:
         """Seal the queue, and keep this process's commits out until the block ends."""
         self.queue.flush()
-        with self.queue.alone:
-            yield
+        return self.queue.alone  # Bare: Ctrl-C could leave a generator suspended with it held.
 
     def settle(self) -> None:
         """Seal the queue, and leave the trail in the form in which people copy it."""
