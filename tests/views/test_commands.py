@@ -416,3 +416,11 @@ def test_help_loads_nothing_heavy():
         sys.exit(any(name in sys.modules for name in ("sealtrail.views", "sealtrail.trail")))
     """
     assert python(program).returncode == 0
+
+
+def test_a_task_named_by_its_description_shows_it_once(path):
+    with Trail(path) as trail, trail.run():
+        for kind in ("task.start", "task.end"):
+            content = {"description": "Refund A-1"} if kind == "task.start" else "Done"
+            trail.log(kind, content, name="Refund A-1", task="t")
+    assert call("show", path).stdout.count("Refund A-1") == 1

@@ -124,7 +124,7 @@ def _title(node: Node, actor: str | None, full: bool) -> Line:
         title.append(f" by {by}")
     if record and node.type == "record" and record.outcome:
         title += [" ", status(record.outcome)]
-    if not full and (said := _brief(node)):
+    if not full and (said := _brief(node)) and said != node.name:
         title.append((f"  {said}", "" if node.type in ("step", "record") else "dim"))
     return title
 
