@@ -87,11 +87,13 @@ def writing(path: Path, *, replace: bool = False) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         if replace:
             draft.replace(path)
-            return
-        with locked_folder(path.parent):
-            if os.path.lexists(path):
-                raise FileExistsError(f"{path} exists already")
-            draft.rename(path)
+        elif not os.access(path.parent, os.R_OK):  # A drop box cannot be locked.
+            os.link(draft, path)
+        else:
+            with locked_folder(path.parent):
+                if os.path.lexists(path):
+                    raise FileExistsError(f"{path} exists already")
+                draft.rename(path)
     finally:
         draft.unlink(missing_ok=True)
 

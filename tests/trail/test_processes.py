@@ -188,6 +188,23 @@ def test_a_read_only_folder_can_be_read_and_says_why_it_cannot_be_written(path, 
     assert os.listdir(tmp_path) == ["audit.db"]
 
 
+def test_a_new_file_can_be_left_in_a_folder_that_cannot_be_read(tmp_path):
+    program = """
+        import ctypes, os, pathlib, sys
+        from sealtrail.files import write_new
+        if os.geteuid() == 0:  # Give up root's power to ignore permissions.
+            header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+            assert ctypes.CDLL(None).capset(header, (ctypes.c_uint32 * 6)()) == 0
+        for data in (b"first", b"second"):
+            write_new(pathlib.Path(sys.argv[1]), data)
+    """
+    tmp_path.chmod(0o333)
+    result = python(program, tmp_path / "proof")
+    tmp_path.chmod(0o755)
+    assert "FileExistsError" in result.stderr
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"first"]
+
+
 def test_a_full_disk_reaches_the_caller_and_loses_nothing(path):
     program = """
         import resource, signal, sys
