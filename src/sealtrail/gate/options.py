@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args
+from weakref import WeakKeyDictionary
 
 from sealtrail.capture import Capture
 from sealtrail.errors import BadInput
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 Recording = Literal["all", "tasks", "steps"]
 _GATE_OPTIONS = ("policy", "approver", "approval_timeout", "webhook", "shadow", "timezone")
+_opened: WeakKeyDictionary[Trail, None] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +96,7 @@ def open_gate(
     """A gate that writes to `trail`, from whatever the user gave for the two."""
     if isinstance(trail, Trail) and capture is not None:
         raise BadInput("An open Trail has its own capture. Pass capture= to Trail(...) instead.")
-    opened = trail if isinstance(trail, Trail) else Trail(trail, capture)
+    opened = trail if isinstance(trail, Trail) else _open_trail(trail, capture)
     if not isinstance(policy, Gate):
         return Gate(opened, policy, approver=approver, shadow=shadow)
     if approver is not None or shadow:
@@ -109,6 +111,19 @@ def open_gate(
     if (capture or opened is trail) and not _same_capture(opened.capture, policy.trail.capture):
         raise BadInput("That Gate's trail has another capture. Give both the same Trail object.")
     return policy
+
+
+def _open_trail(location: Location, capture: Capture | str | None) -> Trail:
+    """Also lets go of the idle trails that were opened here, which their users cannot close.
+
+    With a crew for each request, they would pile up until the garbage collector next ran.
+    """
+    for reference in _opened.keyrefs():  # A copy made in one step, as other threads add to it.
+        if (earlier := reference()) and not earlier.open_runs:
+            earlier.release()
+    trail = Trail(location, capture)
+    _opened[trail] = None
+    return trail
 
 
 def _same_capture(one: Capture, other: Capture) -> bool:

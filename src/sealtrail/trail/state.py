@@ -153,7 +153,7 @@ class State:
         for label, child in node.children.items():
             yield from self._walk(path + label, child)
 
-    def _node(self, path: str, digest: str | None, stored: object = None) -> _Node:
+    def _node(self, path: str, digest: str | None, stored: Any = None) -> _Node:
         if digest is None:
             return _Node()
         if (data := self._cache.get(digest)) is None:

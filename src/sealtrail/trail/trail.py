@@ -282,6 +282,10 @@ class Trail(TrailReader):
         """Seal the queue and make the trail's one file the whole trail. Each run's end does."""
         self._writer.settle()
 
+    def release(self) -> None:
+        """Let go of files and connections, unless records are still on their way."""
+        self._writer.release_if_idle()
+
     def close(self) -> None:
         """Settle the trail and let go of it. Using it again opens it again."""
         self._writer.close()

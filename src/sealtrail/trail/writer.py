@@ -121,6 +121,11 @@ class Writer:
         self.store.close()
         self.seen.close()
 
+    def release_if_idle(self) -> None:
+        if not self.queue:
+            with self.queue.alone:
+                self.release()
+
     def close(self) -> None:
         self.queue.stop_timer()
         self.settle()
