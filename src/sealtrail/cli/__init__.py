@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from sealtrail.cli.common import fail, without_passwords
+from sealtrail.cli.common import fail, flag, without_passwords
 from sealtrail.errors import SealtrailError, Tampered
 
 # The modules in `commands`, by the heading that they have in the help.
@@ -60,13 +60,14 @@ def build(wanted: str = "") -> typer.Typer:
         help="Stop an AI agent's action before it happens, and prove afterwards what did.",
         no_args_is_help=True,
         pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",  # The one mode that fits paragraphs to the terminal.
         context_settings={"help_option_names": ["-h", "--help"]},
     )
 
     @app.callback()
     def root(
         version: Annotated[
-            bool, typer.Option("--version", callback=_version, help="Print the version.")
+            bool, flag("--version", callback=_version, help="Print the version.")
         ] = False,
     ) -> None: ...
 

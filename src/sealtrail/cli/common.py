@@ -25,12 +25,17 @@ def option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, **settings)
 
 
+def flag(*names: str, **settings: Any) -> Any:
+    """An option that takes no value, so the help names none."""
+    return typer.Option(*names, metavar="", **settings)
+
+
 def argument(metavar: str, text: str, show_default: bool = False, **settings: Any) -> Any:
     return typer.Argument(metavar=metavar, help=text, show_default=show_default, **settings)
 
 
 TrailArgument = Annotated[str, argument("TRAIL", "A trail's path or PostgreSQL URL.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+JsonOption = Annotated[bool, flag("--json", help="Print JSON, for scripts.")]
 KeyOption = Annotated[
     list[str] | None, option("VKEY", "Trust only this verifier key, or the keys in this file.")
 ]

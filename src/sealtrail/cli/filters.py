@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sealtrail.cli.common import argument, open_trail, option
+from sealtrail.cli.common import argument, flag, open_trail, option
 from sealtrail.errors import BadInput, SealtrailError
 
 if TYPE_CHECKING:
@@ -68,12 +68,8 @@ Until = Annotated[
     str | None, filter_option("TIME", "Before then, or to the end of that day.", "--until")
 ]
 Limit = Annotated[int | None, option("N", "Show the newest N.", "--limit", "-n", min=1)]
-Every = Annotated[
-    bool, typer.Option("--all", help="Show all on a terminal too, as --json and a pipe do.")
-]
-Full = Annotated[
-    bool, typer.Option("--full", help="Show content whole, on as many lines as needed.")
-]
+Every = Annotated[bool, flag("--all", help="Show all on a terminal too, as --json and a pipe do.")]
+Full = Annotated[bool, flag("--full", help="Show content whole, on as many lines as needed.")]
 Before = Annotated[
     int | None, filter_option("INDEX", "Before this record: the next page.", "--before")
 ]

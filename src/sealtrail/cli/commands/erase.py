@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, open_trail, option, print_json, say
+from sealtrail.cli.common import (
+    JsonOption,
+    TrailArgument,
+    flag,
+    open_trail,
+    option,
+    print_json,
+    say,
+)
 from sealtrail.cli.filters import one_run, run_option
 from sealtrail.errors import BadInput
 from sealtrail.text import count, utc
@@ -31,7 +39,7 @@ def erase(
     reason: Annotated[str | None, typer.Option(help="Why. It is sealed with the erasure.")] = None,
     by: Annotated[str | None, typer.Option(help="Who erases. This is permanent.")] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would be erased, and change nothing.")
+        bool, flag("--dry-run", help="Say what would be erased, and change nothing.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -11,6 +11,7 @@ import typer
 from sealtrail.cli.common import (
     KeyOption,
     TrailArgument,
+    flag,
     open_trail,
     option,
     print_json,
@@ -52,7 +53,7 @@ def export(
     ] = None,
     key: KeyOption = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="With -o, print the outcome as JSON. Else export JSON.")
+        bool, flag("--json", help="With -o, print the outcome as JSON. Else export JSON.")
     ] = False,
 ) -> None:
     """Verify a trail and write its records as JSON, JSON Lines, CSV or Markdown.

@@ -12,6 +12,7 @@ from sealtrail.cli.common import (
     JsonOption,
     TrailArgument,
     argument,
+    flag,
     open_trail,
     option,
     print_json,
@@ -68,7 +69,7 @@ def show(location: WhoseKey = None, as_json: JsonOption = False) -> None:
 
 @group.command()
 def generate(
-    save: Annotated[bool, typer.Option("--save", help="Keep it as this machine's key.")] = False,
+    save: Annotated[bool, flag("--save", help="Keep it as this machine's key.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Print a new secret signing key, to put in SEALTRAIL_KEY."""

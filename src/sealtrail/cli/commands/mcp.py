@@ -14,6 +14,7 @@ from sealtrail.cli.common import (
     Reason,
     TrailArgument,
     argument,
+    flag,
     open_trail,
     option,
     parse_headers,
@@ -46,7 +47,7 @@ def mcp(
     approval_timeout: Annotated[float, option("SECONDS", "When a request expires.")] = 3600,
     webhook: Annotated[str | None, option("URL", "Where to announce each request.")] = None,
     timezone: Annotated[str | None, option("ZONE", "Of context.time. Default: UTC.")] = None,
-    shadow: Annotated[bool, typer.Option("--shadow", help="Record, and enforce nothing.")] = False,
+    shadow: Annotated[bool, flag("--shadow", help="Record, and enforce nothing.")] = False,
 ) -> None:
     """Put the gate in front of an MCP server, on standard input and output."""
     from sealtrail.gate import Gate

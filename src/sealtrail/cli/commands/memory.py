@@ -10,6 +10,7 @@ from sealtrail.cli.common import (
     JsonOption,
     TrailArgument,
     fail,
+    flag,
     open_trail,
     option,
     print_json,
@@ -34,14 +35,14 @@ def memory(
         list[str] | None,
         typer.Option(help="Only memories with this tag. Repeat for any of several."),
     ] = None,
-    all_tags: Annotated[bool, typer.Option("--all-tags", help="Require every --tag.")] = False,
-    important: Annotated[bool, typer.Option("--important", help="Most important first.")] = False,
+    all_tags: Annotated[bool, flag("--all-tags", help="Require every --tag.")] = False,
+    important: Annotated[bool, flag("--important", help="Most important first.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="Show at most this many.")] = 20,
     history: Annotated[
         str | None, option("ID", "Show who saved, changed and read one memory.")
     ] = None,
     rebuild: Annotated[
-        bool, typer.Option("--rebuild", help="Make the index anew from the signed records.")
+        bool, flag("--rebuild", help="Make the index anew from the signed records.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -16,6 +16,7 @@ from sealtrail.cli.common import (
     KeyOption,
     TrailArgument,
     fail,
+    flag,
     open_trail,
     option,
     parse_headers,
@@ -34,10 +35,10 @@ def otel(
     endpoint: Annotated[str, option("URL", "An OTLP/HTTP collector.")],
     run: RunOption = None,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on with new records, until Ctrl-C.")
+        bool, flag("--follow", "-f", help="Go on with new records, until Ctrl-C.")
     ] = False,
     content: Annotated[
-        bool, typer.Option("--content", help="Send arguments, results and error messages too.")
+        bool, flag("--content", help="Send arguments, results and error messages too.")
     ] = False,
     header: Headers = None,
     service: Annotated[str, option("NAME", "service.name.")] = "sealtrail",

@@ -13,6 +13,7 @@ from sealtrail.cli.common import (
     JsonOption,
     TrailArgument,
     cleaning_up_on_sigterm,
+    flag,
     open_trail,
     option,
     print_json,
@@ -33,7 +34,7 @@ def prove(
         Path | None, option("FILE", "A new file. Default: standard output.", "--output", "-o")
     ] = None,
     content: Annotated[
-        bool, typer.Option(help="Show the records' content, or only their permanent fields.")
+        bool, flag(help="Show the records' content, or only their permanent fields.")
     ] = True,
     as_json: JsonOption = False,
 ) -> None:

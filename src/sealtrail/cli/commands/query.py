@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, option, reading
+from sealtrail.cli.common import JsonOption, TrailArgument, flag, option, reading
 from sealtrail.cli.filters import Every, Filters, Full, Limit, with_filters
 from sealtrail.errors import BadInput
 
@@ -55,7 +55,7 @@ def tail(
     filters: Filters,
     location: TrailArgument,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on with each new record, until Ctrl-C.")
+        bool, flag("--follow", "-f", help="Go on with each new record, until Ctrl-C.")
     ] = False,
     limit: Annotated[int, option("N", "Begin with the newest N.", "--limit", "-n", min=0)] = 10,
     full: Full = False,

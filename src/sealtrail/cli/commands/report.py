@@ -11,6 +11,7 @@ from sealtrail.cli.common import (
     JsonOption,
     KeyOption,
     TrailArgument,
+    flag,
     open_trail,
     option,
     print_json,
@@ -31,7 +32,7 @@ def report(
     ),
     run: Annotated[str | None, run_option("Only this run")] = None,
     key: KeyOption = None,
-    open_it: Annotated[bool, typer.Option("--open", help="Show it in a browser.")] = False,
+    open_it: Annotated[bool, flag("--open", help="Show it in a browser.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Verify a trail and write one self-contained HTML report of it.

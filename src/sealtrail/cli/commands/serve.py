@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import KeyOption, TrailArgument, open_trail, option, say
+from sealtrail.cli.common import KeyOption, TrailArgument, flag, open_trail, option, say
 from sealtrail.extras import needs_extra
 
 app = typer.Typer()
@@ -23,10 +23,10 @@ def serve(
         list[str] | None, option("NAME", "Another name that browsers reach this server by.")
     ] = None,
     read_only: Annotated[
-        bool, typer.Option("--read-only", help="Let nobody answer, stop or resume.")
+        bool, flag("--read-only", help="Let nobody answer, stop or resume.")
     ] = False,
     named_only: Annotated[
-        bool, typer.Option("--named-only", help="Print no token: admit only those of `tokens add`.")
+        bool, flag("--named-only", help="Print no token: admit only those of `tokens add`.")
     ] = False,
     key: KeyOption = None,
 ) -> None:

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sealtrail.cli.common import By, JsonOption, Reason, TrailArgument, open_trail, print_json, say
+from sealtrail.cli.common import (
+    By,
+    JsonOption,
+    Reason,
+    TrailArgument,
+    flag,
+    open_trail,
+    print_json,
+    say,
+)
 from sealtrail.text import utc
 
 if TYPE_CHECKING:
@@ -23,7 +32,7 @@ def stop(
     ] = None,
     by: By = None,
     reason: Reason = "",
-    status: Annotated[bool, typer.Option("--status", help="Only show what is stopped.")] = False,
+    status: Annotated[bool, flag("--status", help="Only show what is stopped.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Deny every gated call on a trail, in all processes, until `resume`."""

@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.common import JsonOption, TrailArgument, argument, open_trail, print_json, say
+from sealtrail.cli.common import (
+    JsonOption,
+    TrailArgument,
+    argument,
+    flag,
+    open_trail,
+    print_json,
+    say,
+)
 
 app = typer.Typer()
 group = typer.Typer(help="Let named people into a trail's dashboard.", no_args_is_help=True)
@@ -20,7 +28,7 @@ def add(
     location: TrailArgument,
     name: Name,
     read_only: Annotated[
-        bool, typer.Option("--read-only", help="They can look, but not answer, stop or resume.")
+        bool, flag("--read-only", help="They can look, but not answer, stop or resume.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
