@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 if sys.platform != "win32":
     import fcntl
 
+T = TypeVar("T")
 _TICK_NS = 50_000_000  # A file system's clock may give two changes this close the same time.
 
 
@@ -57,20 +58,38 @@ class FolderWatch:
         return True
 
 
-@contextmanager
-def locked_folder(folder: Path) -> Iterator[None]:
-    """Have a folder to oneself, and make the names created in it durable."""
+def alone_in(folder: Path, work: Callable[[], T]) -> T:
+    """Do `work` with a folder to oneself, and make the names that it creates there durable.
+
+    This is no context manager, because Ctrl-C can keep one from ending, and so from unlocking.
+    """
     if sys.platform == "win32":
-        yield
-        return
+        return work()
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         lock(descriptor)
-        yield
+        result = work()
         os.fsync(descriptor)
+        return result
     finally:
-        unlock(descriptor)
-        os.close(descriptor)
+        try:
+            unlock(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def rename_new(draft: Path, path: Path) -> None:
+    """Give a file a name that no other has, or raise `FileExistsError`."""
+
+    def rename() -> None:
+        if os.path.lexists(path):
+            raise FileExistsError(f"{path} exists already")
+        draft.rename(path)
+
+    if os.access(path.parent, os.R_OK):
+        alone_in(path.parent, rename)
+    else:  # A drop box cannot be locked.
+        os.link(draft, path)
 
 
 @contextmanager
@@ -87,13 +106,8 @@ def writing(path: Path, *, replace: bool = False) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         if replace:
             draft.replace(path)
-        elif not os.access(path.parent, os.R_OK):  # A drop box cannot be locked.
-            os.link(draft, path)
         else:
-            with locked_folder(path.parent):
-                if os.path.lexists(path):
-                    raise FileExistsError(f"{path} exists already")
-                draft.rename(path)
+            rename_new(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -286,5 +286,7 @@ def test_the_mcp_proxy_refuses_an_overgrown_message_and_goes_on(depth, gap, limi
 
 
 def test_running_out_of_memory_is_not_taken_for_tampering():
-    Path("wide.json").write_text('{"format":"sealtrail-bundle/1","records":[' + "[]," * 20_000_000)
+    sound = json.loads(Path("bundle.json").read_text())
+    sound["records"][1]["body"] = {"content": "HERE"}
+    Path("wide.json").write_text(json.dumps(sound).replace('"HERE"', f"[{'[],' * 20_000_000}[]]"))
     assert_refused("verify wide.json", "not enough memory")

@@ -411,7 +411,8 @@ def test_a_wait_for_a_reader_goes_on_though_the_trail_is_let_go(path, monkeypatc
         assert (b"old address" in path.read_bytes()) == (work == "settle")
 
 
-def test_ctrl_c_at_any_call_leaves_no_lock_behind(path):
+@pytest.mark.parametrize("reopens", [False, True])
+def test_ctrl_c_at_any_call_leaves_no_lock_behind(path, reopens):
     def interrupt(frame, event, _):
         # Python looks for signals when a function starts, and when a built-in one returns.
         if event in ("call", "c_return") and next(calls) == chosen:
@@ -421,6 +422,9 @@ def test_ctrl_c_at_any_call_leaves_no_lock_behind(path):
         for chosen in itertools.count():
             calls, caught = itertools.count(), None
             trail.log("before")
+            if reopens:
+                trail.close()
+                other.close()
             try:
                 sys.setprofile(interrupt)
                 trail.log("n")
@@ -440,12 +444,12 @@ def test_a_child_forked_meanwhile_keeps_no_lock_on_a_folder(path):
     program = """
         import os, pathlib, sys
         from sealtrail import Trail
-        from sealtrail.files import locked_folder
-        with locked_folder(pathlib.Path(sys.argv[1]).parent):  # As another thread might have it.
-            if not os.fork():
-                import signal; signal.alarm(20)
-                Trail(sys.argv[1]).log("child")
-                os._exit(0)
+        from sealtrail.files import alone_in
+        # As if one thread forked while another had the folder.
+        if not alone_in(pathlib.Path(sys.argv[1]).parent, os.fork):
+            import signal; signal.alarm(20)
+            Trail(sys.argv[1]).log("child")
+            os._exit(0)
         sys.exit(os.wait()[1])
     """
     assert python(program, path).returncode == 0

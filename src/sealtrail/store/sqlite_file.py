@@ -9,7 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
-from sealtrail.files import FolderWatch, locked_folder, status
+from sealtrail.files import FolderWatch, alone_in, status
 
 if sys.platform == "linux":
     import fcntl
@@ -120,8 +120,8 @@ def connect_reader(path: Path, timeout: float) -> Connection:
 
 def connect_writer(path: Path, timeout: float) -> Connection:
     """Open a file for synced commits, first creating it if need be."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with locked_folder(path.parent):
+
+    def connect() -> Connection:
         if not path.exists():
             for leftover in ("-wal", "-shm"):  # Of a deleted trail that is still open somewhere.
                 Path(f"{path}{leftover}").unlink(missing_ok=True)
@@ -131,3 +131,6 @@ def connect_writer(path: Path, timeout: float) -> Connection:
             path.chmod(0o600)
             setup += "PRAGMA page_size = 16384;"
         return _connect(path, "mode=rw", timeout, setup, writes=True)
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return alone_in(path.parent, connect)

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sealtrail.errors import BadInput, NoTrail, StorageError, Tampered
-from sealtrail.files import locked_folder
+from sealtrail.files import rename_new
 from sealtrail.store import COLUMNS, Readable, Row, Session, Store, open_store
 from sealtrail.store.sqlite import SqliteStore
 from sealtrail.text import count
@@ -114,9 +114,10 @@ def _new_file(store: SqliteStore) -> Iterator[SqliteStore]:
             if os.path.lexists(f"{draft}-wal"):  # Closing could not fold the log into the file.
                 raise StorageError(f"{store.location} cannot be written. Free some space.")
             path.parent.mkdir(parents=True, exist_ok=True)
-            with locked_folder(path.parent):
-                require_free()
-                draft.rename(path)
+            require_free()
+            rename_new(draft, path)
+    except FileExistsError:
+        raise _taken(store) from None
     except OSError as error:
         raise StorageError(
             f"{store.location} cannot be written: {error.strerror}. Check its folder."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sealtrail.errors import BadInput, KeyProblem
-from sealtrail.files import locked_folder, write_new
+from sealtrail.files import alone_in, write_new
 from sealtrail.proof.note import NoteError, Signer, Verifier
 
 Key = TypeVar("Key", Signer, Verifier)
@@ -152,14 +152,18 @@ class Keyring:
 
     def trust(self, verifier: Verifier) -> bool:
         """Trust a key from now on. False if it was trusted already."""
+
+        def add() -> bool:
+            with (self.home / "trusted").open("a", encoding="utf-8") as file:
+                if new := verifier not in self.trusted():
+                    file.write(f"\n{verifier}\n")
+            return new
+
         try:
             self.home.mkdir(0o700, parents=True, exist_ok=True)
-            with locked_folder(self.home), (self.home / "trusted").open("a", encoding="utf-8") as f:
-                if new := verifier not in self.trusted():
-                    f.write(f"\n{verifier}\n")
+            return alone_in(self.home, add)
         except OSError as error:
             raise KeyProblem(
                 f"The key cannot be kept in {self.home}: {error.strerror}."
                 " Point SEALTRAIL_HOME at a writable folder, or pass --key to `verify`."
             ) from None
-        return new

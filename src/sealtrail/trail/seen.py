@@ -46,8 +46,10 @@ class Seen:
                     if not _is_ahead(os.read(descriptor, _FILE_BYTES), checkpoint):
                         os.lseek(descriptor, 0, os.SEEK_SET)
                         os.write(descriptor, data)
-                finally:
                     unlock(descriptor)
+                except BaseException:  # Ctrl-C may have struck the unlocking itself.
+                    self.close()
+                    raise
 
     def close(self) -> None:
         while self._held:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import secrets
 from datetime import datetime, timezone
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 
 from sealtrail.errors import BadInput
-from sealtrail.files import locked_folder, write_new
+from sealtrail.files import alone_in, write_new
 from sealtrail.text import visible
 from sealtrail.trail import Trail
 
@@ -45,10 +46,13 @@ class Tokens:
         self._home.mkdir(0o700, parents=True, exist_ok=True)
         self._folder.parent.mkdir(0o700, exist_ok=True)
         self._folder.mkdir(0o700, exist_ok=True)
-        with locked_folder(self._folder.parent):
+
+        def save() -> None:
             if self._named(name):
                 raise BadInput(f"{holder.name} has a token already. Revoke it to make another.")
             write_new(self._folder / f"{digest(token)}.json", msgspec.json.encode(holder))
+
+        alone_in(self._folder.parent, save)
         return token
 
     def add_unsaved(self, name: str, *, read_only: bool = False) -> str:
@@ -60,9 +64,8 @@ class Tokens:
     def revoke(self, name: str) -> None:
         if not (paths := self._named(name)):
             raise BadInput(f"{name} has no token for this trail. See `sealtrail tokens list`.")
-        with locked_folder(self._folder):
-            for path in paths:
-                path.unlink(missing_ok=True)
+        for path in paths:
+            alone_in(self._folder, partial(path.unlink, missing_ok=True))
 
     def holder(self, token_digest: str) -> Holder | None:
         return self._unsaved.get(token_digest) or _read(self._folder / f"{token_digest}.json")
