@@ -95,8 +95,10 @@ def main() -> None:
         raise
     except SealtrailError as error:
         fail(str(error), 1 if isinstance(error, Tampered) else 2)
-    except MemoryError as error:
-        error.__traceback__ = None  # Its frames hold the memory that the message needs.
-        fail("There is not enough memory for this input. Use a machine with more.", 2)
+    except MemoryError:
+        pass  # Until this block ends, the error's frames hold the memory that a message needs.
     except OSError as error:
         fail(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}.", 2)
+    else:
+        return
+    fail("There is not enough memory for this input. Use a machine with more.", 2)
