@@ -186,11 +186,12 @@ def reading(bench):
 
 def search(bench):
     small, large = (int(n * bench.options.scale) for n in (10_000, 1_000_000))
-    few, many = (
-        bench.ours("search", path=bench.path(), count=n)["seconds"] for n in (small, large)
-    )
-    yield quicker(f"memory search in {small:,}", few, "MAIF as stated", MAIF_SEARCH_SECONDS, 50)
-    yield quicker(f"memory search in {large:,}", many, "10 x the above", 10 * few, 1)
+    few, many = (bench.ours("search", path=bench.path(), count=n) for n in (small, large))
+    work = "memory search in"
+    yield quicker(f"{work} {small:,}", few["seconds"], "MAIF as stated", MAIF_SEARCH_SECONDS, 50)
+    yield quicker(f"{work} {large:,}", many["seconds"], "10 x the above", 10 * few["seconds"], 1)
+    bound = f"10 x that in {small:,}"
+    yield quicker("the same, with both files in RAM", many["in_ram"], bound, 10 * few["in_ram"], 1)
 
 
 def startup(bench):

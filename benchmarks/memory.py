@@ -117,14 +117,25 @@ def measure(memory, ids: list[str], dimensions: int, repeats: int) -> dict[str, 
 
 
 def search(path: str | os.PathLike[str], count: int) -> dict[str, float]:
-    """Save `count` memories, and time a typical search: three words, drawn as the texts' are."""
+    """Save `count` memories, and time a typical search: three words, drawn as the texts' are.
+
+    It is timed again after the file is read through, as the system may not have kept it in RAM.
+    """
     from sealtrail import Memory
+
+    def typical(memory):
+        rng.seed(2)  # The same queries at every size.
+        return timed(memory.search, lambda: words(3), 500)["median_ms"] / 1000
 
     with Memory(path) as memory:
         while (left := count - len(memory)) > 0:
             memory.save_many([note(0) for _ in range(min(left, BATCH))])
-        rng.seed(2)  # The same queries at every size.
-        return {"seconds": timed(memory.search, lambda: words(3), 500)["median_ms"] / 1000}
+        as_left = typical(memory)
+    with open(path, "rb") as file:
+        while file.read(2**20):
+            pass
+    with Memory(path) as memory:
+        return {"seconds": as_left, "in_ram": typical(memory)}
 
 
 def main() -> None:
