@@ -12,7 +12,7 @@ from sealtrail.errors import Tampered
 from sealtrail.evidence.documents import Document, require_fit
 from sealtrail.store import Row
 from sealtrail.trail import Record
-from sealtrail.trail.record import BODY, DIGEST, EPOCH, LEAF, SALT
+from sealtrail.trail.record import BODY, DIGEST, EPOCH, LEAF, SALT, without_content
 
 Disclosure = Literal["shown", "withheld", "erased", "none"]
 # By a number's mark in a layout. Only one is applied, as not every integer fits a float.
@@ -128,7 +128,7 @@ class Entries(Sequence[Entry]):
         """A trail's records. Raises `Tampered` for one that a reader could not check."""
         entries, size = cls(), 0
         for record in records:
-            row = record.row if content else _without_content(record.row)
+            row = record.row if content else without_content(record.row)
             require_fit(size := size + len(row[BODY]))
             try:
                 entry = Entry.of(row, erased=record.erased)
@@ -151,7 +151,7 @@ class Entries(Sequence[Entry]):
         entries = cls()
         for entry in given:
             record = entry.record()
-            entries.records.append(record if content else Record(_without_content(record.row)))
+            entries.records.append(record if content else Record(without_content(record.row)))
             entries.disclosures.append(entry.disclosure)
         return entries
 
@@ -171,10 +171,6 @@ class Entries(Sequence[Entry]):
         if isinstance(at, slice):
             return [self[each] for each in range(len(self))[at]]
         return Entry.of(self.records[at].row, erased=self.disclosures[at] == "erased")
-
-
-def _without_content(row: Row) -> Row:
-    return (*row[:SALT], b"", b"")
 
 
 def _layout(value: Any, found: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from sealtrail.errors import BadInput
 from sealtrail.store import Row
 from sealtrail.trail import Record, Run, Trail
-from sealtrail.trail.record import SALT
+from sealtrail.trail.record import without_content
 
 _STARTS = ("tool.start", "task.start")
 _OUTCOMES = ("tool.end", "tool.error", "task.end", "task.error")
@@ -49,7 +49,7 @@ def reconcile(records: Iterable[Record]) -> list[Finding]:
     for record in records:
         kind = record.kind
         if kind in _STARTS:
-            waiting[_call_of(record)].append(record.row[:SALT])
+            waiting[_call_of(record)].append(without_content(record.row))
         elif kind in _OUTCOMES and (call := _call_of(record)) in waiting:
             waiting[call].popleft()
             if not waiting[call]:
@@ -61,7 +61,7 @@ def reconcile(records: Iterable[Record]) -> list[Finding]:
             found.append(_finding("claimed_result", record, message, str(tool)))
         elif kind == "finding":
             found.append(_logged(record))
-    starts = (Record((*row, b"", b"")) for rows in waiting.values() for row in rows)
+    starts = (Record(row) for rows in waiting.values() for row in rows)
     found += [_unknown(start, start.run in ended) for start in starts]
     return sorted(found, key=lambda finding: finding.index)
 

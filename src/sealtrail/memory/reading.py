@@ -81,10 +81,8 @@ class MemoryReader:
         """The memories nearest in meaning to a text or a vector, by cosine similarity."""
         from sealtrail.memory.vectors import Vectors, pack
 
-        limit, chosen = (
-            checked_limit(limit),
-            Selection(self.trail.capture, agent, tags, match, scope),
-        )
+        limit = checked_limit(limit)
+        chosen = Selection(self.trail.capture, agent, tags, match, scope)
         min_score = checked_score(min_score)
         check_where(where)
         text = query if isinstance(query, str) else None
@@ -144,10 +142,8 @@ class MemoryReader:
         scope: str | None = None,
     ) -> list[MemoryItem]:
         """Most important first, and newest first among equals."""
-        limit, chosen = (
-            checked_limit(limit),
-            Selection(self.trail.capture, agent, tags, match, scope),
-        )
+        limit = checked_limit(limit)
+        chosen = Selection(self.trail.capture, agent, tags, match, scope)
         items = self._find(lambda snapshot: lookups.important(snapshot, chosen, limit))
         return self._shown(items, "important")
 

@@ -46,6 +46,11 @@ def body_matches(row: Row) -> bool:
     return bool(len(salt) == SALT_BYTES and sha256(salt + row[BODY]).digest() == row[DIGEST])
 
 
+def without_content(row: Row) -> Row:
+    """The row as an erasure would leave it. Its leaf is unchanged."""
+    return (*row[:SALT], b"", b"")
+
+
 @dataclass(slots=True, eq=False)
 class Draft:
     """A record that is captured but has no place in the trail yet."""

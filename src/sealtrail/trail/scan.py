@@ -12,7 +12,15 @@ import msgspec
 from sealtrail.errors import Tampered
 from sealtrail.proof.merkle import Frontier
 from sealtrail.store import Filter, Row
-from sealtrail.trail.record import DIGEST, LEAF, SALT, SALT_BYTES, Record, pack_entry
+from sealtrail.trail.record import (
+    DIGEST,
+    LEAF,
+    SALT,
+    SALT_BYTES,
+    Record,
+    pack_entry,
+    without_content,
+)
 from sealtrail.trail.snapshot import Snapshot
 from sealtrail.trail.tree import grow
 from sealtrail.trail.verdict import Problem
@@ -109,7 +117,7 @@ class Scan:
         if index > expected:
             self._break(expected, index - 1, "deleted")
         try:
-            entry_sound = Record((*row[:SALT], b"", b"")).consistent
+            entry_sound = Record(without_content(row)).consistent
         except Tampered:
             entry_sound = False
         if not entry_sound:
@@ -188,7 +196,7 @@ def _sound_leaves(rows: list[Row], first: int) -> tuple[bytes, ...] | None:
 
 
 def _ranges(row: Row) -> list[tuple[int, int]]:
-    meta = Record((*row[:SALT], b"", b"")).meta
+    meta = Record(without_content(row)).meta
     try:
         ranges = msgspec.convert(meta.get("ranges"), list[tuple[int, int]])
     except msgspec.ValidationError:

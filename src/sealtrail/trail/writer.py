@@ -52,8 +52,8 @@ class Writer:
                 retried = True
                 time.sleep(0.05)
             except BaseException as error:
-                if not isinstance(error, Exception):  # Ctrl-C can skip a rollback or an unlock.
-                    self.release()
+                if not isinstance(error, Exception):  # Ctrl-C can skip a rollback.
+                    self.store.close()
                 raise
 
     def _attempt(self, items: list[Item]) -> None:
