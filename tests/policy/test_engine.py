@@ -208,7 +208,7 @@ def when(condition):
         ("@halt " + ALL, 3, "belongs on a forbid"),
         ('@flag("false") ' + ALL, 3, "no value"),
         ('@limit("5,000") ' + ALL, 3, "plain number"),
-        ('@limit("5")\n@per("week") ' + ALL, 4, "period"),
+        ('@limit("5")\n@per("fortnight") ' + ALL, 4, "period"),
         ('@of("a") ' + ALL, 3, "without @limit"),
         (f'@id("a") {ALL}@id("a") {ALL}', 4, "line 3"),
         ("permit (principal == ?principal, action, resource);", 3, "templates"),
@@ -278,7 +278,9 @@ def test_a_near_miss_is_reported_and_denies(written):
     assert protecting(written, "@exact").evaluate("tool", "a", "Pay Bill", {}).outcome == "allow"
     both = protecting(written)
     assert both.near_misses(tools=["Pay Bill", written]) == []
-    assert both.evaluate("tool", "a", "Pay Bill", {}).outcome == "allow"
+    real = both.real_names(tools=["Pay Bill", written])
+    assert both.evaluate("tool", "a", "Pay Bill", {}, real).outcome == "allow"
+    assert both.evaluate("tool", "a", "Pay Bill", {}).outcome == "deny"
 
 
 @pytest.mark.parametrize(

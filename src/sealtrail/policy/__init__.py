@@ -3,7 +3,8 @@
 from sealtrail.policy.engine import Policy
 from sealtrail.policy.rules import Evaluation, Limit, Rule
 from sealtrail.policy.source import quote
+from sealtrail.policy.spelling import Name
 from sealtrail.policy.syntax import clock
 from sealtrail.policy.values import Unknown
 
-__all__ = ["Evaluation", "Limit", "Policy", "Rule", "Unknown", "clock", "quote"]
+__all__ = ["Evaluation", "Limit", "Name", "Policy", "Rule", "Unknown", "clock", "quote"]

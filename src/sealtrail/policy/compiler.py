@@ -28,7 +28,8 @@ from sealtrail.policy.values import (
 
 Json = dict[str, Any]
 
-_ENTITY = {"Agent": "an Agent", "Action": "an Action", "Tool": "a resource", "Task": "a resource"}
+_ENTITY = {"Agent": "an Agent", "Action": "an Action"}
+_ENTITY |= dict.fromkeys(TYPES_OF["resource"], "a resource")
 _ADDRESS = "an IP address"
 _READINGS = {"has": BOOL, "decimal": NUMBER, "shell": SET}
 _ARITHMETIC = ("+", "-", "*", "neg")

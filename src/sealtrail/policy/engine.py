@@ -16,10 +16,11 @@ import msgspec
 
 from sealtrail.errors import BadInput
 from sealtrail.policy import syntax
+from sealtrail.policy.annotations import read_annotations
 from sealtrail.policy.compiler import Compiler, Json
-from sealtrail.policy.rules import Evaluation, Mistake, Rule, read_annotations, strictest
+from sealtrail.policy.rules import Evaluation, Mistake, Rule, strictest
 from sealtrail.policy.source import Errors, Statement, read, statements
-from sealtrail.policy.spelling import Miss, Spelling
+from sealtrail.policy.spelling import Miss, Name, Spelling
 from sealtrail.policy.syntax import RESOURCE_OF, Node, Scope
 from sealtrail.policy.values import Site, Slots
 
@@ -54,6 +55,7 @@ class _Plan:
     sites: tuple[Site, ...]
     request: dict[str, Any]
     miss: Miss | None
+    needs_permit: bool
 
 
 class Policy:
@@ -73,8 +75,10 @@ class Policy:
         self.rules = tuple(clause.rule for clause in self.clauses)
         self.reads = frozenset(
             [path[0] for clause in self.clauses for path in clause.paths if path]
-            + ["args" for rule in self.rules if rule.limit and rule.limit.of]
+            + [part for clause in self.clauses for part in _read_by_limit(clause)]
         )
+        self.judges_models = any("model" in clause.scope.actions for clause in self.clauses)
+        self._known: frozenset[Name] = frozenset()
         self._compiler = Compiler(c.condition for c in self.clauses if c.condition)
         self._compiled: dict[str, tuple[Json, frozenset[int]]] = {}
         first_with: dict[str, Rule] = {}
@@ -105,12 +109,20 @@ class Policy:
         return type(self), (self.text, self.source)
 
     def evaluate(
-        self, action: str, actor: str, name: str, context: Mapping[str, Any]
+        self,
+        action: str,
+        actor: str,
+        name: str,
+        context: Mapping[str, Any],
+        real: frozenset[Name] = frozenset(),
     ) -> Evaluation:
-        """What the rules say of a call. `context` holds Python values of any type."""
-        plan = self._plan(action, actor, name)
+        """What the rules say of a call. `context` holds Python values of any type.
+
+        `real` comes from `real_names`: a rule that names one of them is not taken for a near miss.
+        """
+        plan = self._plan(action, actor, name, real or self._known)
         if plan.conditional is None:
-            evaluation = self._outcome(plan.always)
+            evaluation = self._outcome(plan.always, plan.needs_permit)
         else:
             slots = Slots(self._compiler.literals)
             for site in plan.sites:
@@ -125,25 +137,36 @@ class Policy:
         self, agents: Iterable[str] = (), tools: Iterable[str] = (), tasks: Iterable[str] = ()
     ) -> None:
         """Note that these names are real, so that no rule naming one is taken for a near miss."""
-        new = (set(_names(agents, tools, tasks)) & self.spelling.written) - self.spelling.real
-        if new:
-            self.spelling.real |= new
-            self._plan = lru_cache(maxsize=4096)(self._make_plan)
+        self._known |= self.real_names(agents, tools, tasks)
+
+    def real_names(
+        self, agents: Iterable[str] = (), tools: Iterable[str] = (), tasks: Iterable[str] = ()
+    ) -> frozenset[Name]:
+        """Those of these names that the rules write, to be passed as `real`."""
+        return self.spelling.written.intersection(_names(agents, tools, tasks))
 
     def near_misses(
-        self, agents: Iterable[str] = (), tools: Iterable[str] = (), tasks: Iterable[str] = ()
+        self,
+        agents: Iterable[str] = (),
+        tools: Iterable[str] = (),
+        tasks: Iterable[str] = (),
+        real: frozenset[Name] = frozenset(),
     ) -> list[str]:
-        """A message for each rule that misspells one of these real names."""
-        misses = self.misses(agents, tools, tasks)
+        """A message for each rule that misspells one of these names."""
+        misses = self.misses(agents, tools, tasks, real)
         return [f"{self.source}:{miss.rule.line}: {miss}" for miss in misses]
 
     def misses(
-        self, agents: Iterable[str] = (), tools: Iterable[str] = (), tasks: Iterable[str] = ()
+        self,
+        agents: Iterable[str] = (),
+        tools: Iterable[str] = (),
+        tasks: Iterable[str] = (),
+        real: frozenset[Name] = frozenset(),
     ) -> list[Miss]:
-        """The near misses of these real names."""
-        real = list(agents), list(tools), list(tasks)
-        self.know(*real)
-        return [miss for n in dict.fromkeys(_names(*real)) for miss in self.spelling.misses(*n)]
+        """The near misses of these names. They all exist, as do those in `real`."""
+        names = dict.fromkeys(_names(agents, tools, tasks))
+        known = self.spelling.real = real.union(names)
+        return [miss for name in names for miss in self.spelling.misses(*name, known)]
 
     def _answer(self, plan: _Plan, slots: Slots) -> Evaluation:
         """Cedar's answer, remembered by a digest of the slots, as they may hold secrets."""
@@ -154,7 +177,7 @@ class Policy:
         assert plan.conditional is not None
         request = {**plan.request, "context": values.decode()}
         answer = cedarpy.is_authorized(request, plan.conditional, _NO_ENTITIES).diagnostics
-        evaluation = self._outcome((*plan.always, *sorted(answer.reasons)))
+        evaluation = self._outcome((*plan.always, *sorted(answer.reasons)), plan.needs_permit)
         if answer.errors:
             return self._failed(evaluation, answer.errors, slots)
         if len(self._answers) >= _REMEMBERED_ANSWERS:
@@ -175,9 +198,9 @@ class Policy:
     def _make_policy_set(self, keys: tuple[str, ...]) -> cedarpy.PolicySet:
         return _permits({key: self._compiled[key][0] for key in keys})
 
-    def _make_plan(self, action: str, actor: str, name: str) -> _Plan:
+    def _make_plan(self, action: str, actor: str, name: str, real: frozenset[Name]) -> _Plan:
         if action not in RESOURCE_OF:
-            raise BadInput(f'The action is "tool" or "task", not {action!r}.')
+            raise BadInput(f'The action is "tool", "task" or "model", not {action!r}.')
         keys = [str(i) for i, c in enumerate(self.clauses) if c.scope.covers(action, actor, name)]
         conditional = tuple(key for key in keys if key in self._compiled)
         sites = {index for key in conditional for index in self._compiled[key][1]}
@@ -186,16 +209,18 @@ class Policy:
             self._policy_set(conditional) if conditional else None,
             tuple(self._compiler.sites[index] for index in sites),
             _request(action, actor, name),
-            self._miss(action, actor, name),
+            self._miss(action, actor, name, real),
+            needs_permit=action != "model",
         )
 
-    def _make_outcome(self, keys: tuple[str, ...]) -> Evaluation:
-        return strictest(tuple(self.rules[index] for index in sorted(map(int, keys))))
+    def _make_outcome(self, keys: tuple[str, ...], needs_permit: bool) -> Evaluation:
+        matched = tuple(self.rules[index] for index in sorted(map(int, keys)))
+        return strictest(matched, needs_permit=needs_permit)
 
-    def _miss(self, action: str, actor: str, name: str) -> Miss | None:
+    def _miss(self, action: str, actor: str, name: str, real: frozenset[Name]) -> Miss | None:
         """A protecting rule that would apply to this call if it were spelled right."""
-        misses = [*self.spelling.misses("Agent", actor)]
-        misses += self.spelling.misses(RESOURCE_OF[action], name)
+        misses = [*self.spelling.misses("Agent", actor, real)]
+        misses += self.spelling.misses(RESOURCE_OF[action], name, real)
         for miss in misses:
             scope = self.clauses[self.rules.index(miss.rule)].scope
             meant = {(m.kind == "Agent", m.written) for m in misses if m.rule is miss.rule}
@@ -232,15 +257,27 @@ class Policy:
 
 def _clause(statement: Statement) -> Clause:
     parsed = statement.parse()
-    fields = read_annotations(parsed.get("annotations", {}), parsed["effect"])
+    scope, tree = syntax.scope(parsed), syntax.condition(parsed)
+    fields = read_annotations(parsed.get("annotations", {}), parsed["effect"], scope.actions)
+    if tree and "model" not in scope.actions and any(map(syntax.names_models, tree.walk())):
+        raise Mistake(syntax.MODELS_ARE_NAMED, "when")
     condition = statement.condition
     if limit := fields.get("limit"):
         # Totals are kept by id, so it must survive edits to the rest of the file.
-        counted = repr(("".join(condition.split()), limit.of, limit.per)).encode()
+        parts = ("".join(condition.split()), limit.of, limit.per, *filter(None, [limit.by]))
+        counted = repr(parts).encode()
         fields.setdefault("id", f"limit-{hashlib.sha256(counted).hexdigest()[:8]}")
     fields.setdefault("id", f"policy{statement.number}")
     rule = Rule(effect=parsed["effect"], condition=condition, line=statement.line, **fields)
-    return Clause(rule, syntax.scope(parsed), syntax.condition(parsed))
+    return Clause(rule, scope, tree)
+
+
+def _read_by_limit(clause: Clause) -> Iterator[str]:
+    if limit := clause.rule.limit:
+        if limit.of and "model" not in clause.scope.actions:
+            yield "args"
+        if limit.by and limit.by != "principal":
+            yield limit.by.partition(".")[0]
 
 
 def _permits(conditions: Mapping[str, Json]) -> cedarpy.PolicySet:

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import difflib
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Literal
 
 Outcome = Literal["allow", "flag", "approve", "deny"]
-
-_SWITCHES = ("flag", "approve", "once", "halt", "exact")
-_EFFECT_OF = {
-    "id": None,
-    "reason": None,
-    "exact": None,
-    "halt": "forbid",
-    **dict.fromkeys(("flag", "approve", "once", "limit", "of", "per"), "permit"),
-}
-_PERIODS = ("run", "hour", "day")
-_AMOUNT = re.compile(r"[0-9]{1,24}(\.[0-9]{1,12})?")
+Period = Literal["run", "hour", "day", "week", "month", "ever"]
+Mask = Literal["secrets", "personal"]
 
 
 class Mistake(Exception):
@@ -33,11 +23,16 @@ class Mistake(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """At most `amount` matching calls, or that sum of the argument `of`, in each period."""
+    """At most `amount` matching calls, or that sum of `of`, in each period.
+
+    `of` is an argument, or for model calls "cost" or "tokens". With `by` ("principal", "args.x.y"
+    or "metadata.x"), each value has a total of its own.
+    """
 
     amount: Decimal
     of: str | None = None
-    per: Literal["run", "hour", "day"] = "run"
+    per: Period = "run"
+    by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +50,14 @@ class Rule:
     halt: bool = False
     exact: bool = False
     limit: Limit | None = None
+    role: str | None = None  # Who may approve. None is any approver.
+    quorum: int = 1
+    mask: Mask | None = None
 
     @property
     def grants(self) -> bool:
         """Whether this is a plain permit, the only kind of rule that gives access."""
-        restricts = self.flag or self.approve or self.once or self.limit
+        restricts = self.flag or self.approve or self.once or self.limit or self.mask
         return self.effect == "permit" and not restricts
 
 
@@ -80,7 +78,7 @@ class Evaluation:
     unknown: bool = False
 
 
-def strictest(matched: tuple[Rule, ...]) -> Evaluation:
+def strictest(matched: tuple[Rule, ...], *, needs_permit: bool = True) -> Evaluation:
     """Deny beats approve, which beats flag, which beats allow. Only a plain permit allows."""
 
     def by(rule: Rule, outcome: Outcome, verb: str) -> Evaluation:
@@ -90,44 +88,15 @@ def strictest(matched: tuple[Rule, ...]) -> Evaluation:
     if forbids := [rule for rule in matched if rule.effect == "forbid"]:
         return by(max(forbids, key=lambda rule: rule.halt), "deny", "Forbidden")
     grant = next((rule for rule in matched if rule.grants), None)
-    if grant is None:
+    if grant is None and needs_permit:
         return Evaluation("deny", matched, None, "No policy permits this call")
     if rule := next((rule for rule in matched if rule.approve), None):
         return by(rule, "approve", "Approval is required")
     if rule := next((rule for rule in matched if rule.flag), None):
         return by(rule, "flag", "Flagged")
+    if grant is None:
+        return Evaluation("allow", matched, None, "No policy forbids this call")
     return by(grant, "allow", "Permitted")
-
-
-def read_annotations(annotations: Mapping[str, str | None], effect: str) -> dict[str, Any]:
-    """The fields of a `Rule` that its annotations give."""
-    fields: dict[str, Any] = {}
-    for name, value in annotations.items():
-        tag = f"@{name}"
-        if name not in _EFFECT_OF:
-            raise Mistake(f"unknown annotation {tag}. {choices(name, _EFFECT_OF, '@')}", tag)
-        if _EFFECT_OF[name] not in (None, effect):
-            raise Mistake(f"{tag} belongs on a {_EFFECT_OF[name]}, not on a {effect}", tag)
-        if name in _SWITCHES and value:
-            raise Mistake(f"{tag} takes no value. Write {tag} alone; @reason holds text", tag)
-        if name not in _SWITCHES and not (value := (value or "").strip()):
-            raise Mistake(f'{tag} needs a value, as in {tag}("...")', tag)
-        if name in ("of", "per") and "limit" not in annotations:
-            raise Mistake(f'{tag} means nothing without @limit("N")', tag)
-        fields[name] = value or True
-    if amount := fields.get("limit"):
-        if not _AMOUNT.fullmatch(amount):
-            example = '@limit("5000") or @limit("99.50")'
-            raise Mistake(f"@limit takes a plain number, as in {example}, not {amount!r}", "@limit")
-        of, per = fields.pop("of", None), fields.pop("per", "run")
-        if per.lower() not in _PERIODS:
-            raise Mistake(f"unknown period {per!r}. {choices(per, _PERIODS)}", "@per")
-        if of is None and Decimal(amount) != int(Decimal(amount)):
-            raise Mistake('a number of calls is whole. To add up an argument, add @of("...")', "@")
-        if of and of.startswith("context."):
-            raise Mistake('@of takes the bare name of an argument, as in @of("amount")', "@of")
-        fields["limit"] = Limit(Decimal(amount), of, per.lower())
-    return fields
 
 
 def choices(given: str, known: Iterable[str], prefix: str = "") -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -41,7 +41,7 @@ class Miss:
 
 
 class Spelling:
-    """The names that a policy's rules use, and those of them that are known to be real."""
+    """The names that a policy's rules use."""
 
     def __init__(self, rules: Iterable[tuple[Rule, Scope, Node | None]]) -> None:
         self.uses: list[tuple[Rule, dict[Name, bool]]] = []
@@ -50,17 +50,18 @@ class Spelling:
             names = dict.fromkeys(_in_scope(scope), not rule.grants)
             names.update(dict.fromkeys(_in_condition(condition), True))
             self.uses.append((rule, names))
-        self.written = {name for _, names in self.uses for name in names}
+        self.written = frozenset(name for _, names in self.uses for name in names)
+        self.real: frozenset[Name] = frozenset()  # For the linter alone; no decision reads it.
         self._restricted = {name for rule, names in self.uses if not rule.grants for name in names}
-        self.real: set[Name] = set()
 
-    def misses(self, kind: str, real: str) -> Iterator[Miss]:
+    def misses(self, kind: str, real: str, known: Set[Name] = frozenset()) -> Iterator[Miss]:
+        """The rules that nearly name `real`. A name that is `known` to exist is no slip."""
         also_written = (kind, real) in self.written
         for rule, names in self.uses:
             if rule.exact or (kind, real) in names:
                 continue
             for name, protects in names.items():
-                if name[0] != kind or name in self.real:
+                if name[0] != kind or name in known:
                     continue
                 if _is_slip(name[1], real):
                     missed = protects or not also_written

@@ -29,14 +29,15 @@ CONTEXT: dict[str, Any] = {
     | dict.fromkeys(("consequential", "irreversible"), BOOL),
     "tool": dict.fromkeys(("consequential", "irreversible", "changed"), BOOL),
     "usage": dict.fromkeys(
-        ("tokens", "input_tokens", "output_tokens", "tool_calls", "model_calls"), NUMBER
+        ("tokens", "input_tokens", "output_tokens", "tool_calls", "model_calls", "cost"), NUMBER
     ),
     "time": dict.fromkeys(("hour", "minute", "weekday", "epoch"), NUMBER)
     | {"date": TEXT, "now": DATETIME},
     "delegators": SET,
 }
-TYPES_OF = {"principal": ("Agent",), "action": ("Action",), "resource": ("Tool", "Task")}
-RESOURCE_OF = {"tool": "Tool", "task": "Task"}
+RESOURCE_OF = {"tool": "Tool", "task": "Task", "model": "Model"}
+TYPES_OF = {"principal": ("Agent",), "action": ("Action",), "resource": (*RESOURCE_OF.values(),)}
+MODELS_ARE_NAMED = 'a rule applies to model calls only if it starts with action == Action::"model"'
 IF = "if-then-else"
 
 _ORDERINGS = {
@@ -89,8 +90,12 @@ def scope(rule: dict[str, Any]) -> Scope:
                 actions &= {kind.lower()}
     if rule["action"]["op"] != "All":
         actions &= set(named["action"])
+    elif actions == {"model"}:
+        raise Mistake(f"this rule can never apply: {MODELS_ARE_NAMED}", "action")
+    else:
+        actions.discard("model")
     if not actions:
-        advice = 'Action::"tool" goes with Tool, and Action::"task" with Task'
+        advice = 'Action::"tool" goes with Tool, "task" with Task, and "model" with Model'
         raise Mistake(f"this rule can never apply: {advice}", "action")
     actor, name = (next(iter(named[variable]), None) for variable in ("principal", "resource"))
     return Scope(frozenset(actions), actor, name)
@@ -103,6 +108,12 @@ def condition(rule: dict[str, Any]) -> Node | None:
         for clause in rule["conditions"]
     ]
     return _balanced("&&", clauses) if clauses else None
+
+
+def names_models(node: Node) -> bool:
+    if node.op == "entity":
+        return bool(node.data[0] == "Model" or node.data == ("Action", "model"))
+    return node.op == "is" and node.data == "Model"
 
 
 def clock(now: datetime) -> dict[str, Any]:
@@ -207,7 +218,7 @@ def _decimal(of: Node) -> Node:
 def _entity(entity: dict[str, str]) -> Node:
     kind, name = _type(entity["type"]), entity["id"]
     if kind == "Action" and name not in RESOURCE_OF:
-        advice = f'Use Action::"tool" or Action::"task"; a tool is resource == Tool::{quote(name)}'
+        advice = f'Use Action::"tool", "task" or "model"; a tool is resource == Tool::{quote(name)}'
         raise Mistake(f"unknown action {quote(name)}. {advice}", quote(name))
     return Node("entity", data=(kind, name))
 
