@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
+
+import msgspec
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
@@ -36,3 +39,20 @@ def excluded_fields(value: Any) -> set[str]:
     kind = type(value)
     declared = kind.model_fields if hasattr(kind, "__pydantic_fields_set__") else {}
     return {name for name, field in declared.items() if field.exclude}
+
+
+def with_fields(value: Any, changes: Mapping[str, Any]) -> Any:
+    """A shallow copy of an object with some fields replaced, unvalidated, even if it is frozen."""
+    kind = type(value)
+    if hasattr(kind, "__pydantic_fields_set__"):
+        return value.model_copy(update=changes)
+    if isinstance(value, tuple):
+        return value._replace(**changes)  # type: ignore[attr-defined]
+    if hasattr(kind, "__struct_fields__"):
+        return msgspec.structs.replace(value, **changes)
+    twin = copy.copy(value)
+    if twin is value:
+        raise TypeError(f"A {kind.__name__} cannot be copied.")
+    for name, item in changes.items():
+        object.__setattr__(twin, name, item)
+    return twin

@@ -9,13 +9,16 @@ from typing import Any
 
 import msgspec
 
+from sealtrail.capture.assignments import MARK
 from sealtrail.capture.exact import Limits, decode, encode, encode_if_plain
 from sealtrail.capture.known import concealing, current_scanner, with_concealed
+from sealtrail.capture.masking import mask, without_secrets
+from sealtrail.capture.names import is_secret_name
 from sealtrail.capture.secrets import Scanner
 from sealtrail.capture.snapshot import SMALLEST, Snapshot
 from sealtrail.errors import BadInput
 
-__all__ = ["Capture", "concealing", "plain"]
+__all__ = ["MARK", "Capture", "concealing", "is_secret_name", "mask", "plain", "without_secrets"]
 
 _MODES = ("full", "summary", "metadata")
 _DEEPEST = 128

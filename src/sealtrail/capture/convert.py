@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import array
-import dataclasses
 import datetime
 import enum
 import sys
 from collections import UserString
 from collections.abc import Collection, Iterator, Mapping, MappingView, Sequence, Set
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import msgspec
+from sealtrail.fields import excluded_fields, fields_of
 
 SECRET = object()
 
@@ -47,20 +45,19 @@ def simplify(value: Any) -> object:
     if isinstance(value, datetime.date | datetime.time):
         return str(value.isoformat())
     if isinstance(value, BaseException):
-        return {"type": kind.__name__, "message": _describe(value)}
+        return {"type": kind.__name__, "message": describe(value)}
     if hasattr(kind, "__pydantic_root_model__") and kind.__pydantic_root_model__:
         return simplify(value.root)
-    if (fields := _fields(value)) is not None:
-        return fields
-    if isinstance(value, Mapping):
-        return value
+    if (fields := fields_of(value)) is not None:
+        excluded = excluded_fields(value)
+        return {k: v for k, v in fields.items() if k not in excluded} if excluded else fields
     if isinstance(value, Set) and not isinstance(value, MappingView):
         return Items(_in_order(value) if len(value) <= _LARGEST_SORTED_SET else value)
     if isinstance(value, Sequence | MappingView | array.array) and kind is not UserString:
         return Items(value)  # type: ignore[arg-type]
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
         return _from_numpy(value)
-    return _describe(value)
+    return describe(value)
 
 
 def first_items(source: Any, count: int) -> list[Any]:
@@ -77,33 +74,12 @@ def first_items(source: Any, count: int) -> list[Any]:
     return read()
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
-    kind = type(value)
-    if hasattr(kind, "__pydantic_fields_set__"):
-        # Not model_dump, which has no bound on its work and refuses cycles.
-        known = kind.model_fields
-        return {name: item for name, item in value if name not in known or not known[name].exclude}
-    if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind)]
-    elif hasattr(kind, "__attrs_attrs__"):
-        names = [field.name for field in kind.__attrs_attrs__]
-    elif isinstance(value, msgspec.Struct):
-        names = list(value.__struct_fields__)
-    elif isinstance(value, tuple) and hasattr(kind, "_fields"):
-        names = kind._fields
-    elif isinstance(value, SimpleNamespace):
-        return vars(value)
-    else:
-        return None
-    return {name: getattr(value, name, None) for name in names}
-
-
 def _in_order(members: Set[Any]) -> list[Any]:
     """A set's own order differs between processes, and a digest must not."""
     items = list(members)
     if set(map(type, items)) in ({int}, {str}, {float}):
         return sorted(items)
-    return sorted(items, key=_describe)
+    return sorted(items, key=describe)
 
 
 def _from_numpy(value: Any) -> object:
@@ -114,7 +90,7 @@ def _from_numpy(value: Any) -> object:
     return float(value) if value.dtype.kind == "f" else simplify(value.item())
 
 
-def _describe(value: object) -> str:
+def describe(value: object) -> str:
     kind = type(value)
     only_an_address = kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__
     if only_an_address or isinstance(value, Iterator):

@@ -34,10 +34,10 @@ def _is_secret_variable(name: str, value: str) -> bool:
 def _secrets_in(environment: dict[str, str]) -> frozenset[bytes]:
     values = {v.strip() for name, v in environment.items() if _is_secret_variable(name, v.strip())}
     values |= {value.split("+", 4)[-1] for value in values if value.startswith("PRIVATE+KEY+")}
-    return _spellings(values)
+    return spellings_of(values)
 
 
-def _spellings(values: set[str]) -> frozenset[bytes]:
+def spellings_of(values: set[str]) -> frozenset[bytes]:
     """The ways in which text may spell these values."""
     spellings = set()
     for value in values - {""}:
@@ -90,7 +90,7 @@ def concealing(inputs: object) -> Iterator[None]:
     Pass only what the program supplies: a model could use this to hide what it does.
     """
     before = _concealed.get()
-    if spellings := _spellings(set(_secrets_among(inputs))):
+    if spellings := spellings_of(set(_secrets_among(inputs))):
         _concealed.set(_Concealed(before.spellings | spellings if before else spellings))
     try:
         yield

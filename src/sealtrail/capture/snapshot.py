@@ -213,7 +213,7 @@ class Snapshot:
                 mark = _earlier_mark(source[-1]) if type(source) is list else None
                 copy.append(self._spend(mark or f"[cut: {count} items in all]"))
                 break
-            if self._scanner and copy and _introduces_secret(copy[-1], count, may_be_pair):
+            if self._scanner and copy and introduces_secret(copy[-1], count, may_be_pair):
                 copy.append(self._hide(item, item_floor))
             else:
                 copy.append(self._copy(item, item_floor, in_list=True))
@@ -221,7 +221,7 @@ class Snapshot:
 
     def _mapping(self, source: Mapping[Any, Any], floor: int) -> dict[str, Any]:
         items, count = self._open(source, floor)
-        hides_value = self._scanner and count <= 8 and any(map(_labels_secret, items))
+        hides_value = self._scanner and count <= 8 and any(map(labels_secret, items))
         copy: dict[str, Any] = {}
         for index, (key, item) in enumerate(items):
             item_floor = self._next_floor(floor, count - index - 1, 3 * SMALLEST)
@@ -253,7 +253,7 @@ class Snapshot:
         return str(self._text(encode(name).decode(), floor))
 
 
-def _introduces_secret(item: object, count: int, may_be_pair: bool) -> bool:
+def introduces_secret(item: object, count: int, may_be_pair: bool) -> bool:
     """`("Cookie", …)` and `["--token", …]` do; the column names `["password", "email"]` do not."""
     if type(item) is not str or (count != 2 and not item.startswith("--")):
         return False
@@ -262,7 +262,7 @@ def _introduces_secret(item: object, count: int, may_be_pair: bool) -> bool:
     return may_be_pair or "-" in item or item.lower() == "authorization"
 
 
-def _labels_secret(pair: tuple[object, object]) -> bool:
+def labels_secret(pair: tuple[object, object]) -> bool:
     """As in `{"name": "DB_PASSWORD", "value": …}`."""
     key, item = pair
     is_label = type(key) is str and key in ("name", "Name", "key", "Key")

@@ -1,0 +1,181 @@
+"""Takes secrets out of a tool's result, and leaves it the object that its caller expects.
+
+Unlike what a record stores, the result is never cut, and is not converted to JSON data.
+"""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import enum
+import ipaddress
+import numbers
+import uuid
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any
+
+from sealtrail.capture.assignments import MARK, MARK_BYTES
+from sealtrail.capture.convert import describe, first_items
+from sealtrail.capture.known import current_scanner, spellings_of, with_concealed
+from sealtrail.capture.names import is_secret_name
+from sealtrail.capture.personal import without_personal
+from sealtrail.capture.snapshot import introduces_secret, labels_secret
+from sealtrail.fields import fields_of, with_fields
+
+_DEEPEST = 100
+_ALL = 1 << 62
+# Their text shows all that they hold.
+_SHOWN_WHOLE = (
+    *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, decimal.Decimal),
+    *(numbers.Number, uuid.UUID, PurePath, range, ipaddress.IPv4Address, ipaddress.IPv6Address),
+)
+
+
+def mask(value: Any, *, personal: bool) -> Any:
+    """The value with its secrets replaced, and with `personal` its personal data too.
+
+    It is the same object if it holds none. An object that cannot be looked into becomes its
+    text, masked.
+    """
+    scanner = with_concealed(current_scanner())
+
+    def rewrite(text: bytes) -> bytes:
+        text = scanner.redact(text)
+        return without_personal(text) if personal else text
+
+    return _Masker(rewrite, thorough=True).apply(value)
+
+
+def without_secrets(value: Any, secrets: Sequence[str]) -> Any:
+    """The value with these exact strings replaced, also where they are escaped.
+
+    It is the same object if it holds none. An object that cannot be looked into is judged by
+    its `str` and `repr`, which are what a model would be shown.
+    """
+    return _Masker(_replacing(tuple(secrets)), thorough=False).apply(value)
+
+
+@lru_cache(maxsize=16)
+def _replacing(secrets: tuple[str, ...]) -> Callable[[bytes], bytes]:
+    longest_first = sorted(spellings_of(set(secrets)), key=len, reverse=True)
+
+    def rewrite(text: bytes) -> bytes:
+        for secret in longest_first:
+            text = text.replace(secret, MARK_BYTES)
+        return text
+
+    return rewrite
+
+
+class _Masker:
+    """Rewrites each text in a value, and copies only the containers above one that changes.
+
+    If `thorough`, names mark secrets too, and what cannot be looked into does not pass.
+    """
+
+    def __init__(self, rewrite: Callable[[bytes], bytes], thorough: bool) -> None:
+        self._rewrite = rewrite
+        self._thorough = thorough
+        self._ancestors: set[int] = set()
+        self._done: dict[int, tuple[object, object]] = {}  # Holds the original, for its id.
+        self._met_cycle = self._cuts_cycles = False
+
+    def apply(self, value: Any) -> Any:
+        masked = self._value(value)
+        if masked is not value and self._met_cycle:  # The copy leads back to the original.
+            self._done, self._cuts_cycles = {}, True
+            return self._value(value)
+        return masked
+
+    def _value(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is str:
+            return self._text(value)
+        if value is None or kind is bool or kind is int or kind is float:
+            return value
+        key = id(value)
+        if key in self._done:
+            return self._done[key][1]
+        if key in self._ancestors:
+            self._met_cycle = True
+            return "[cut: cycle]" if self._cuts_cycles else value
+        if len(self._ancestors) >= _DEEPEST:
+            return MARK if self._thorough else self._by_its_text(value)
+        self._ancestors.add(key)
+        try:
+            masked = self._object(value)
+        except Exception:  # It cannot be read, or cannot be copied.
+            masked = MARK if self._thorough else self._by_its_text(value)
+        self._ancestors.discard(key)
+        self._done[key] = value, masked
+        return masked
+
+    def _text(self, text: str) -> str:
+        raw = str.encode(text, errors="surrogatepass")
+        masked = self._rewrite(raw)
+        return text if masked == raw else masked.decode(errors="replace")
+
+    def _object(self, value: Any) -> Any:
+        if type(value) is dict:
+            return self._mapping(value)
+        if isinstance(value, enum.Enum):
+            masked = self._value(value.value)
+            return value if masked is value.value else masked
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            masked = self._rewrite(raw := bytes(value))
+            return value if masked == raw else type(value)(masked)
+        if self._thorough and hasattr(type(value), "get_secret_value"):
+            return MARK
+        if (fields := fields_of(value)) is not None:
+            masked = self._mapping(fields)
+            if masked is fields or fields is value:
+                return value if masked is fields else masked
+            pairs = zip(fields.items(), masked.values(), strict=True)
+            return with_fields(value, {k: new for (k, old), new in pairs if new is not old})
+        if isinstance(value, list | tuple | set | frozenset | deque):
+            return self._items(value)
+        if self._thorough and not isinstance(value, _SHOWN_WHOLE):
+            return self._text(describe(value))
+        return self._by_its_text(value)
+
+    def _by_its_text(self, value: Any) -> Any:
+        try:
+            texts = str(value), repr(value)
+        except Exception:  # Then no model can be shown it either.
+            return value
+        return value if all(self._text(text) is text for text in texts) else self._text(texts[0])
+
+    def _mapping(self, source: Mapping[Any, Any]) -> Any:
+        items = first_items(source, _ALL)
+        labelled = self._thorough and len(items) <= 8 and any(map(labels_secret, items))
+        masked, changed = {}, False
+        for index, (key, item) in enumerate(items):
+            is_secret = self._thorough and type(key) is str
+            is_secret = is_secret and (is_secret_name(key) or (labelled and key.lower() == "value"))
+            new_key, new = self._value(key), _hidden(item) if is_secret else self._value(item)
+            changed = changed or new is not item or new_key is not key
+            masked[f"{new_key} ({index + 1})" if new_key in masked else new_key] = new
+        return masked if changed else source
+
+    def _items(self, source: Any) -> Any:
+        items = first_items(source, _ALL)
+        masked = [
+            _hidden(item)
+            if self._thorough and index and introduces_secret(items[index - 1], len(items), True)
+            else self._value(item)
+            for index, item in enumerate(items)
+        ]
+        if all(new is old for new, old in zip(masked, items, strict=True)):
+            return source
+        kind = next(k for k in (list, tuple, set, frozenset, deque) if isinstance(source, k))
+        return kind(masked)
+
+
+def _hidden(value: object) -> object:
+    is_empty = value is None or type(value) is bool or (type(value) is str and value in ("", MARK))
+    return value if is_empty else MARK
