@@ -33,7 +33,9 @@ def fill(location, records, runs, content=None):
                     outcome = "allow" if (n + m) % 50 else "flag"
                     trail.log("task.start", {"description": next(text)}, name="settle", **task)
                     trail.log("model.call", name="model", meta=tokens | took, **task)
-                    trail.log("decision", outcome=outcome, meta={"action": "tool"}, **call)
+                    decided = {"outcome": outcome, "meta": {"action": "tool"}, **call}
+                    del decided["wait"]
+                    trail.queue(trail.draft("decision", **decided))
                     trail.log("tool.start", {"order": n}, **call)
                     trail.log("tool.end", next(text), meta=took, **call)
                     trail.log("step", {"thought": next(text)}, **task)

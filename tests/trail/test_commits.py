@@ -1,39 +1,47 @@
 """How threads share commits."""
 
+import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import Context
 from queue import SimpleQueue
 from time import sleep
 
-from sealtrail.trail.commits import CommitQueue, Job
+import pytest
+from support.command import python
+
+from sealtrail import Trail
+from sealtrail.trail.commits import CommitQueue
+from sealtrail.trail.jobs import ThreadJob
 
 
 def test_a_thread_that_loses_its_turn_to_lead_does_not_wait_on_the_lock():
     """There it could starve, though its record was sealed, and commits would be half as full."""
     dozes = SimpleQueue()
 
-    class Follower(Job):
+    class Follower(ThreadJob):
         def doze(self):
             dozes.put(None)
-            self._bell.get(timeout=30)
+            self.bell.get(timeout=30)
             return True
 
     def commit(items):
         follower = Follower(None)
         call = pool.submit(queue.run, follower)
         dozes.get(timeout=30)
-        follower.wake()  # To lead, but another thread was quicker.
+        follower.bell.put(None)  # To lead, but another thread was quicker.
         dozes.get(timeout=30)
         queue.take_waiting()
         for item in items:
             item.result, item.done = "sealed", True
-        follower.wake()
-        assert call.result(30) == "sealed"
+        follower.bell.put(None)
+        call.result(30)
 
     queue = CommitQueue(commit)
     with ThreadPoolExecutor(1) as pool:
-        assert queue.run(Job(None)) == "sealed"
+        queue.run(leader := ThreadJob(None))
+    assert leader.result == "sealed"
 
 
 def test_work_that_another_thread_commits_keeps_its_callers_context(trail):
@@ -50,3 +58,93 @@ def test_work_that_another_thread_commits_keeps_its_callers_context(trail):
         pause.close()
         call.result(30)
     assert [record.run for record in trail.query("note")] == [run.id]
+
+
+def test_tasks_share_a_commit_and_fail_alone(trail):
+    def work(n, tx):
+        index = tx.append(trail.draft("n", n))
+        if n == 7:
+            raise KeyError(n)
+        return index, tx.session
+
+    async def main():
+        calls = (trail.atransact(lambda tx, n=n: work(n, tx)) for n in range(200))
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    results = asyncio.run(main())
+    assert isinstance(results.pop(7), KeyError)
+    assert [index for index, _ in results] == list(range(199))
+    assert len({id(session) for _, session in results}) == 1
+    assert [record.content for record in trail.query()] == [n for n in range(200) if n != 7]
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_a_cancelled_task_knows_whether_its_work_was_sealed(trail, started):
+    working, go_on, told = threading.Event(), threading.Event(), []
+
+    def work(tx):
+        working.set()
+        assert go_on.wait(30)
+        return tx.append(trail.draft("n"))
+
+    async def main():
+        task = asyncio.create_task(trail.atransact(work, told.append))
+        with ExitStack() as pause:
+            if started:
+                await asyncio.to_thread(working.wait, 30)
+            else:
+                pause.enter_context(trail.paused())
+                await asyncio.sleep(0)
+            for _ in range(3):
+                task.cancel()
+                await asyncio.sleep(0)
+            assert task.done() != started
+        go_on.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    trail.ready()
+    asyncio.run(main())
+    assert told == [record.index for record in trail.query()] == [0] * started
+
+
+@pytest.mark.parametrize(
+    "workers",
+    [
+        "for n in range(4):\n    if not os.fork(): end(n); os._exit(0)\n    os.wait()",
+        "for n in range(4):\n"
+        "    if not os.fork(): asyncio.run(end_in_loop(n)); os._exit(0)\n"
+        "    os.wait()",
+        "with multiprocessing.get_context('fork').Pool(2) as pool: pool.map(end, range(4))",
+    ],
+    ids=["exit", "loop", "pool"],
+)
+def test_a_worker_that_ends_abruptly_leaves_nothing_queued(location, workers):
+    program = (
+        "import asyncio, multiprocessing, os, sys, sealtrail\n"
+        "trail = sealtrail.Trail(sys.argv[1])\n"
+        "def end(n): trail.queue(trail.draft('tool.end', n))\n"
+        "async def end_in_loop(n): end(n)\n"
+    )
+    assert python(program + workers, location).returncode == 0
+    with Trail(location) as trail:
+        assert sorted(record.content for record in trail.query()) == [0, 1, 2, 3]
+
+
+def test_threads_fork_while_others_write_and_open_trails(path):
+    program = """
+        import os, sys, threading
+        from sealtrail import Trail
+        sys.setswitchinterval(1e-5)
+        trail = Trail(sys.argv[1])
+        def serve():
+            for n in range(15):
+                if not (child := os.fork()):
+                    os._exit(0)
+                os.waitpid(child, 0)
+                (trail if n % 2 else Trail(sys.argv[1])).log("n")
+        threads = [threading.Thread(target=serve) for _ in range(6)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """
+    assert python(program, path).returncode == 0
+    assert Trail(path).verify().records == 90

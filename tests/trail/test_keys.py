@@ -10,6 +10,7 @@ from support.command import sealtrail
 
 from sealtrail import Trail
 from sealtrail.errors import BadInput, KeyProblem, Tampered
+from sealtrail.proof.note import Signer
 from sealtrail.trail import Draft
 from sealtrail.trail.keys import Keyring, generate
 from sealtrail.trail.transaction import Batch
@@ -264,3 +265,15 @@ def test_export_and_trust_answer_in_json(location):
     for added in True, False:
         answer = json.loads(sealtrail("keys", "trust", other, "--json").stdout)
         assert answer == [{"verifier_key": other, "added": added}]
+
+
+def test_a_rollback_is_noticed_after_a_key_with_a_long_name(path, monkeypatch):
+    long, short = Signer("k" * 900, b"1" * 32), Signer("k", b"2" * 32)
+    monkeypatch.setenv("SEALTRAIL_KEY", f"{long.export()} {short.export()}")
+    with Trail(path) as trail:
+        trail.log("n")
+        trail.rotate_key(short.export())
+        older = path.read_bytes()
+        trail.log("n")
+    path.write_bytes(older)
+    assert Trail(path).verify().status == "tampered"

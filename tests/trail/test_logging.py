@@ -237,7 +237,7 @@ def test_every_record_can_be_proved(trail):
 def test_closing_leaves_no_thread(location):
     with Trail(location) as trail:
         trail.log("n", wait=False)
-        timer = trail._writer.queue._timer
+        timer = trail._writer.queue._background
     assert timer not in threading.enumerate()
 
 
@@ -245,3 +245,24 @@ def test_importing_loads_nothing_heavy():
     loaded = python("import sys, sealtrail; sealtrail.Trail; print(*sys.modules)").stdout.split()
     assert "sealtrail.trail" in loaded
     assert not {"crewai", "cedarpy", "starlette", "psycopg", "rich", "typer"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("decision", "Decision", " STOP\n", "approval.answer", "witness.add", "key.rotate"),
+        *("policy", "de\u200bcision", "\uff44ecision", "erasure\u00a0", "mcp.accept", "timestamp"),
+    ],
+)
+def test_a_logged_record_cannot_pass_for_one_of_sealtrails(path, kind):
+    with Trail(path) as trail:
+        for wait in (True, False):
+            with pytest.raises(BadInput, match="Only sealtrail"):
+                trail.log(kind, wait=wait)
+        assert trail.log("policy.lookup").index == 0
+
+
+def test_the_state_of_an_unwritten_trail_is_empty(trail):
+    with trail.signed_state() as view:
+        assert (view.size, view.state.get("stop", "switch")) == (0, None)
+        assert list(view.state.items("approval")) == []

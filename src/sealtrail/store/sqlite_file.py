@@ -15,11 +15,8 @@ if sys.platform == "linux":
     import fcntl
 
 _SHARED_LOCK_BYTES = (0x40000002, 510)  # Where SQLite takes its shared lock.
-_opening = threading.RLock()  # Closing a descriptor drops the locks of every thread.
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
-    )
+opening = threading.RLock()
+"""Held to open or close a file, as closing a descriptor drops the locks of every thread."""
 
 
 class Connection(sqlite3.Connection):
@@ -63,7 +60,7 @@ class Connection(sqlite3.Connection):
         return inode == self._inode
 
     def close(self) -> None:
-        with _opening:
+        with opening:
             if self._claim is not None:
                 os.close(self._claim)
                 self._claim = None
@@ -86,7 +83,7 @@ def _is_ours(connection: Connection) -> bool:
 def _connect(
     path: Path, options: str, timeout: float, setup: str, writes: bool = False
 ) -> Connection:
-    with _opening:
+    with opening:
         connection = sqlite3.connect(
             f"{path.as_uri()}?{options}",
             timeout=timeout,

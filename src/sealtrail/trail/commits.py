@@ -1,4 +1,8 @@
-"""Lets concurrent appends share a commit: whoever finds nobody writing writes for all."""
+"""Lets concurrent appends share a commit: whoever finds nobody writing writes for all.
+
+A thread that waits for its transaction may lead a commit. Queued records and async tasks have no
+thread to lend, so one background thread leads for them, and lives while there is such work.
+"""
 
 from __future__ import annotations
 
@@ -6,46 +10,21 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
 from itertools import repeat
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sealtrail.errors import BadInput, SealtrailError
 from sealtrail.store import ConnectionLost
+from sealtrail.trail.jobs import Job, TaskJob, ThreadJob, wake_tasks
 from sealtrail.trail.record import Draft
-from sealtrail.trail.transaction import Transaction
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 QUEUE_RECORDS = 4096
 QUEUE_BYTES = 16 * 1024 * 1024
 QUEUE_SECONDS = 0.05
-
-
-class Job:
-    """A transaction whose caller waits for it."""
-
-    __slots__ = ("_bell", "context", "done", "drafts", "error", "result", "work")
-
-    def __init__(self, work: Callable[[Transaction], Any]) -> None:
-        self.work = work
-        self.context = copy_context()
-        """The caller's, with its run and the secrets to conceal: another thread may do the work."""
-        self.done = False
-        self.result: Any = None
-        self.error: Exception | None = None
-        self.drafts: list[Draft] = []
-        self._bell: SimpleQueue[None] = SimpleQueue()
-
-    def doze(self) -> bool:
-        """Whether it was woken in time. Only speed depends on that, so it may never happen."""
-        with suppress(Empty):
-            self._bell.get(timeout=1)
-            return True
-        return False
-
-    def wake(self) -> None:
-        self._bell.put(None)
-
 
 Item = Draft | Job
 
@@ -66,25 +45,29 @@ class CommitQueue:
         """Held by the one thread that uses the store's writing side."""
         self._waiting: deque[Item] = deque()
         self._taken: list[Item] = []
-        self._dozing: deque[Job] = deque()
+        self._dozing: deque[ThreadJob] = deque()
+        self._tasks: deque[TaskJob] = deque()
+        self._gathering: AbstractEventLoop | None = None
         self._bytes = 0
         self._commits = 0
         self._failed = False
         self._leader: int | None = None
-        self._timer: threading.Thread | None = None
+        self._background: threading.Thread | None = None
         self._starting = threading.Lock()
-        self._hurry: SimpleQueue[None] = SimpleQueue()
+        self._hurry: SimpleQueue[bool] = SimpleQueue()
+        """Has the background thread commit now. False also ends it."""
 
     def __bool__(self) -> bool:
         return bool(self._waiting or self._taken)
 
-    def run(self, job: Job) -> Any:
+    def run(self, job: ThreadJob) -> None:
         """Return once `job`, and all that was queued before it, is on disk."""
         self._refuse_reentry()
         try:
             self._waiting.append(job)
             # The lock is unfair: a thread that waits on it may miss many commits after its own.
             while self._leader is not None and not job.done:
+                job.bell = SimpleQueue()
                 self._dozing.append(job)
                 if self._leader is None or job.done or not job.doze():
                     break
@@ -93,10 +76,23 @@ class CommitQueue:
                     if not job.done:
                         self._lead()
         finally:
-            job.done = True  # If the caller was interrupted, nobody else starts its work.
-        if job.error:
-            raise job.error
-        return job.result
+            job.withdrawn = True  # If the caller was interrupted, nobody else starts its work.
+
+    def submit(self, job: TaskJob, loop: AbstractEventLoop) -> None:
+        """Have `job` committed in the background, with those of every task that is ready now."""
+        job.future = loop.create_future()
+        self._tasks.append(job)
+        self._waiting.append(job)
+        if self._gathering is not loop:
+            self._gathering = loop
+            loop.call_soon(self._commit_for_tasks)
+
+    def _commit_for_tasks(self) -> None:
+        self._gathering = None
+        self._hurry.put(True)
+        if self._background is None:
+            with suppress(SealtrailError):  # Each task has it from its job.
+                self._start_background()
 
     def put(self, draft: Draft) -> None:
         """Queue a record. Raises, without queueing it, while earlier ones cannot be written."""
@@ -104,20 +100,20 @@ class CommitQueue:
             self.flush()
         self._waiting.append(draft)
         self._bytes += len(draft.body)
-        if self._timer is None:
-            self._start_timer()
+        if self._background is None:
+            self._start_background()
 
     def flush(self) -> None:
-        if self:
+        if self._waiting or self._taken:
             self._refuse_reentry()
             with self.alone:
                 if self:
                     self._lead()
 
-    def stop_timer(self) -> None:
-        if (timer := self._timer) and timer is not threading.current_thread():
-            self._hurry.put(None)
-            timer.join()
+    def stop_background(self) -> None:
+        if (thread := self._background) and thread is not threading.current_thread():
+            self._hurry.put(False)
+            thread.join()
 
     def take_waiting(self) -> None:
         """Add all that waits to the list that is being committed."""
@@ -148,38 +144,55 @@ class CommitQueue:
             raise
         finally:
             self._leader = None
+            if self._tasks:
+                self._wake_tasks()
             while self._dozing:  # Wake those that are done, and one to lead the next commit.
                 job = self._dozing.popleft()
-                job.wake()
+                job.bell.put(None)
                 if not job.done:
                     break
 
-    def _start_timer(self) -> None:
+    def _wake_tasks(self) -> None:
+        jobs = [self._tasks.popleft() for _ in range(len(self._tasks))]
+        done = [job for job in jobs if job.done]
+        self._tasks.extend([job for job in jobs if not job.done])
+        wake_tasks(done)
+
+    def _start_background(self) -> None:
         with self._starting, suppress(RuntimeError):  # No thread starts during shutdown.
-            if self._timer is None:
+            if self._background is None:
                 # Not a daemon, so that even a worker process that skips `atexit` waits for it.
-                timer = threading.Thread(target=self._seal_soon, name="sealtrail", daemon=False)
-                timer.start()
-                self._timer = timer
+                thread = threading.Thread(target=self._serve, name="sealtrail", daemon=False)
+                thread.start()
+                self._background = thread
             return
         self.flush()
 
-    def _seal_soon(self) -> None:
+    def _serve(self) -> None:
         try:
-            # While callers commit anyway, the queue goes with theirs and needs none of its own.
-            seen = None
-            while seen != self._commits:
-                seen = self._commits
-                with suppress(Empty):
-                    self._hurry.get(timeout=QUEUE_SECONDS)
-                    break
-                if not self:
-                    break
-            self.flush()
-        except SealtrailError:
-            pass  # The next call tries again, and raises in its caller.
+            while self._take_turn():
+                pass
         finally:
             with self._starting:
-                self._timer = None
-        if self and not self._failed:
-            self._start_timer()
+                self._background = None
+        if self._tasks or (self and not self._failed):
+            self._start_background()
+
+    def _take_turn(self) -> bool:
+        """Wait for a reason to commit, and commit. False if the thread is no longer needed."""
+        commits = self._commits
+        try:
+            go_on = self._hurry.get(timeout=QUEUE_SECONDS)
+        except Empty:
+            # While callers commit anyway, the queue goes with theirs and needs none of its own.
+            if commits != self._commits and self and not self._tasks:
+                return True
+            go_on = False
+        try:
+            self.flush()
+        except SealtrailError:
+            return False  # The next call tries again, and raises in its caller.
+        if self._tasks:  # In case Ctrl-C struck the thread that committed for them.
+            with self.alone:
+                self._wake_tasks()
+        return go_on

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from sealtrail.capture import Capture
 from sealtrail.errors import BadInput, NoTrail
@@ -23,6 +23,7 @@ from sealtrail.trail.run import Run
 from sealtrail.trail.scan import Progress
 from sealtrail.trail.seen import Seen
 from sealtrail.trail.snapshot import Snapshot
+from sealtrail.trail.state import EMPTY, State
 from sealtrail.trail.totals import Total, Totals, stored_totals, summarize
 from sealtrail.trail.verdict import Verdict
 from sealtrail.trail.verify import SavedCheckpoint, verify
@@ -32,6 +33,13 @@ Labels = str | Iterable[str] | None
 """One value, or any of several."""
 Keys = str | os.PathLike[str] | Verifier | Iterable[str | Verifier]
 MAX_ALTERNATIVES = 500
+
+
+class StateView(NamedTuple):
+    state: State
+    now: int
+    """The time by the clock of `Transaction.now`."""
+    size: int
 
 
 class TrailReader:
@@ -54,6 +62,16 @@ class TrailReader:
         self.flush()
         with self.store.reading() as session:
             yield Snapshot(session)
+
+    @contextmanager
+    def signed_state(self) -> Iterator[StateView]:
+        """The signed state as it is now. It is empty where nothing is written yet."""
+        with ExitStack() as reading:
+            view = StateView(EMPTY, time.time_ns() // 1000, 0)
+            with self._empty_until_written():
+                snapshot = reading.enter_context(self.snapshot())
+                view = StateView(snapshot.state, snapshot.now, snapshot.size)
+            yield view
 
     @contextmanager
     def _empty_until_written(self) -> Iterator[None]:
@@ -149,9 +167,8 @@ class TrailReader:
                 actor, name, outcome, provenance = record.row[8:12]
                 totals.add(record.kind, actor, name, outcome, provenance, record.meta)
             return sorted(totals)
-        with self._empty_until_written(), self.snapshot() as snapshot:
-            return stored_totals(snapshot.state)
-        return []
+        with self.signed_state() as view:
+            return stored_totals(view.state)
 
     def summary(self, run: str | Run | None = None) -> dict[str, Any]:
         """Counts by kind, actor, decision and provenance, with tasks, calls, tokens and time."""

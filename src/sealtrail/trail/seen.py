@@ -43,9 +43,12 @@ class Seen:
                 try:
                     lock(descriptor)
                     os.lseek(descriptor, 0, os.SEEK_SET)
-                    if not _is_ahead(os.read(descriptor, _FILE_BYTES), checkpoint):
+                    stored = os.read(descriptor, len(data) + 1)
+                    if not _is_ahead(stored, checkpoint):
                         os.lseek(descriptor, 0, os.SEEK_SET)
                         os.write(descriptor, data)
+                        if len(stored) > len(data):
+                            os.ftruncate(descriptor, len(data))
                     unlock(descriptor)
                 except BaseException:  # Ctrl-C may have struck the unlocking itself.
                     self.close()

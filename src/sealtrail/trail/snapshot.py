@@ -10,6 +10,7 @@ from sealtrail.proof.merkle import Frontier, includes
 from sealtrail.proof.note import NoteError, Verifier
 from sealtrail.store import Filter, Row, Session
 from sealtrail.text import count
+from sealtrail.trail.kinds import KEY_KINDS
 from sealtrail.trail.record import LEAF, Record
 from sealtrail.trail.state import State
 from sealtrail.trail.tree import StoredTree
@@ -17,7 +18,6 @@ from sealtrail.trail.verdict import Problem
 
 TRAIL_TABLE = "trail"
 """The state table with the trail's own facts."""
-KEY_KINDS = ("key.rotate", "key.lost")
 _MAX_KEY_CHANGES = 10_000
 
 

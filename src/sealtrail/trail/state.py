@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -170,6 +170,10 @@ class State:
         if len(self._cache) >= _CACHED_NODES:
             self._cache.clear()
         self._cache[digest] = data
+
+
+EMPTY = State(cast(Session, None), None)
+"""The state of a trail that is not written yet. With no root, it never reads."""
 
 
 def _altered(path: str) -> Tampered:

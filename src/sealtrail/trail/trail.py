@@ -6,7 +6,7 @@ import hmac
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from types import EllipsisType, TracebackType
 from typing import Any, TypeVar
 
@@ -14,22 +14,18 @@ import msgspec
 
 from sealtrail.capture import Capture
 from sealtrail.errors import BadInput, SealtrailError, add_note
-from sealtrail.trail import erasure, succession
-from sealtrail.trail.commits import Job
+from sealtrail.trail import erasure, lifetime, succession
+from sealtrail.trail.jobs import Job, TaskJob, ThreadJob
 from sealtrail.trail.keys import parse_signer, parse_verifiers
+from sealtrail.trail.kinds import require_users_own
 from sealtrail.trail.provenance import Provenance
 from sealtrail.trail.query import Moment
 from sealtrail.trail.reading import Keys, TrailReader
 from sealtrail.trail.record import SALT_BYTES, Draft, Record
 from sealtrail.trail.run import Run, current_runs
-from sealtrail.trail.snapshot import KEY_KINDS
 from sealtrail.trail.transaction import Transaction
 
 T = TypeVar("T")
-_MEMORY_KINDS = ("memory.save", "memory.update", "memory.delete")
-_OWN_KINDS = frozenset({"erasure", "trail.start", "trail.restore", *KEY_KINDS, *_MEMORY_KINDS})
-_RUN_KINDS = frozenset({"run.start", "run.end", "run.error"})
-_GUARDED_KINDS = _OWN_KINDS | _RUN_KINDS
 
 
 class Trail(TrailReader):
@@ -91,16 +87,26 @@ class Trail(TrailReader):
             outcome=outcome,
             about=about,
         )
-        if draft.kind in _GUARDED_KINDS and (draft.run or draft.kind in _OWN_KINDS):
-            raise BadInput(f"Only sealtrail writes {draft.kind!r} records. Use another kind.")
+        require_users_own(draft.kind, bool(draft.run))
         if wait:
             self.transact(lambda tx: tx.append(draft))
             return Record(draft.row)
+        self._put(draft)
+        return None
+
+    def queue(self, draft: Draft) -> None:
+        """Have a record of any kind sealed with the next commit, or within a moment.
+
+        In a worker process, which may be ended without warning, a thread waits for that commit.
+        """
+        self._put(draft)
+        lifetime.seal_if_worker(self._writer.queue)
+
+    def _put(self, draft: Draft) -> None:
         self._require_writable()
         self._writer.queue.put(draft)
         if draft.run:
             self._count(draft)
-        return None
 
     def draft(
         self,
@@ -157,11 +163,48 @@ class Trail(TrailReader):
         and act only through its argument. If it raises, nothing of it is sealed.
         """
         self._require_writable()
-        job = Job(work)
-        result: T = self._writer.queue.run(job)
-        for draft in job.drafts:
-            self._count(draft)
+        job = ThreadJob(work)
+        self._writer.queue.run(job)
+        result: T = self._result(job)
         return result
+
+    async def atransact(
+        self, work: Callable[[Transaction], T], if_cancelled: Callable[[T], object] | None = None
+    ) -> T:
+        """`transact` for async code. The loop goes on meanwhile, and its tasks share a commit.
+
+        If the task is cancelled before `work` has started, `work` never runs. If it is too late
+        for that, the cancellation waits for the commit. If that sealed the work, `if_cancelled`
+        gets its result, in this task, before `CancelledError` is raised.
+        """
+        import asyncio
+
+        self._require_writable()
+        job, loop = TaskJob(work), asyncio.get_running_loop()
+        self._writer.queue.submit(job, loop)
+        try:
+            await job.future
+        except asyncio.CancelledError:
+            if not job.withdraw():
+                while not job.done:
+                    job.future = loop.create_future()
+                    with suppress(asyncio.CancelledError):
+                        await job.future
+                if not job.error:
+                    sealed = self._result(job)
+                    if if_cancelled:
+                        if_cancelled(sealed)
+            raise
+        result: T = self._result(job)
+        return result
+
+    def _result(self, job: Job) -> Any:
+        if job.error:
+            raise job.error
+        for draft in job.drafts:
+            if draft.run:
+                self._count(draft)
+        return job.result
 
     def _require_writable(self) -> None:
         if self.readonly:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
-import os
 import time
-import weakref
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from sealtrail.errors import StorageError, Tampered
 from sealtrail.proof.checkpoint import Checkpoint
 from sealtrail.store import ConnectionLost, Row, Session, Store
-from sealtrail.trail.commits import CommitQueue, Item, Job
+from sealtrail.trail import lifetime
+from sealtrail.trail.commits import CommitQueue, Item
 from sealtrail.trail.head import Head, adopt
+from sealtrail.trail.jobs import Job
 from sealtrail.trail.keys import Keyring
 from sealtrail.trail.record import LEAF, Draft
 from sealtrail.trail.seen import Seen
@@ -38,7 +37,7 @@ class Writer:
         self.head: Head | None = None
         self._cache: NodeCache = {}
         self._doubt: _Doubt | None = None
-        _writers.add(self)
+        lifetime.register(self)
 
     def _commit(self, items: list[Item]) -> None:
         deadline = time.monotonic() + self.store.patience
@@ -64,7 +63,7 @@ class Writer:
             for item in items:
                 if isinstance(item, Draft):
                     batch.add(item)
-                elif not item.done:
+                elif not item.done and item.start():
                     _run(item, batch)
             head = batch.seal()
             if batch.last_row:
@@ -121,13 +120,18 @@ class Writer:
         self.store.close()
         self.seen.close()
 
+    def forget_parent(self) -> None:
+        """In a forked child: what was queued or in doubt is the parent's to settle."""
+        self.queue.reset()
+        self._doubt = None
+
     def release_if_idle(self) -> None:
         if not self.queue:
             with self.queue.alone:
                 self.release()
 
     def close(self) -> None:
-        self.queue.stop_timer()
+        self.queue.stop_background()
         self.settle()
         with self.paused():
             self.release()
@@ -161,34 +165,3 @@ def _mark_done(sealed: list[Item]) -> None:
     for item in sealed:
         if isinstance(item, Job):
             item.done = True
-
-
-_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
-_forking = ExitStack()
-
-
-@atexit.register
-def _close_all() -> None:
-    with ExitStack() as closing:  # One that fails does not keep the others from closing.
-        for writer in list(_writers):
-            closing.callback(writer.close)
-
-
-def _before_fork() -> None:
-    """No open file may cross a fork: both sides would believe that they hold its locks."""
-    for writer in list(_writers):
-        _forking.enter_context(writer.queue.alone)
-        writer.release()
-
-
-def _in_child() -> None:
-    for writer in _writers:
-        writer.queue.reset()
-        writer._doubt = None
-    _forking.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_forking.close, after_in_child=_in_child
-    )
