@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -40,6 +40,7 @@ class Receiver(BaseHTTPRequestHandler):
             server.spans += resource.scope_spans[0].spans
         self.send_response(status)
         self.send_header("content-length", str(len(reply)))
+        self.send_header("retry-after", server.retry_after)
         self.end_headers()
         self.wfile.write(reply)
 
@@ -52,7 +53,7 @@ def collector():
     with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.spans, server.requests, server.replies, server.status = [], [], [], 200
-        server.awake = threading.Event()
+        server.awake, server.retry_after = threading.Event(), ""
         server.awake.set()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -317,3 +318,34 @@ def test_the_command_follows_until_it_is_told_to_stop(path, collector):
                 follower.send_signal(signal.SIGTERM)
             assert b"Sent 5 spans, 1 unfinished" in follower.stdout.read()
     assert follower.returncode == 0
+
+
+def test_providers_have_the_names_of_the_conventions(path, collector):
+    spellings = ["bedrock", "amazon_bedrock", "Gemini", "google-vertex", "azure", "mistral", "xai"]
+    with Trail(path) as trail, trail.run():
+        for provider in [*spellings, "ollama"]:
+            trail.log("model.call", name="m", meta={"provider": provider})
+        trail.log("model.call", name="watsonx/granite")
+    export(path, collector.url)
+    names = {facts(span).get("gen_ai.provider.name") for span in collector.spans} - {None}
+    standard = {each.value for each in gen_ai_attributes.GenAiProviderNameValues}
+    assert (len(names), names - standard) == (8, {"ollama"})
+
+
+@pytest.mark.parametrize(
+    ("header", "waits"),
+    [
+        ("600", True),
+        ("Fri, 31 Dec 2100 23:59:59 GMT", True),
+        ("Fri Dec 31 23:59:59 2100", True),
+        ("Sun, 06 Nov 1994 08:49:37 GMT", False),
+        ("soon", False),
+    ],
+)
+def test_retry_after_is_obeyed_as_seconds_or_as_a_date(path, collector, header, waits):
+    with Trail(path) as trail, trail.run():
+        pass
+    collector.replies, collector.retry_after = [(503, b"")], header
+    with pytest.raises(ExportFailed) if waits else nullcontext():  # The wait passes the timeout.
+        export(path, collector.url, timeout=300)
+    assert len(collector.requests) == (1 if waits else 2)

@@ -11,6 +11,7 @@ import random
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from threading import Event
 
 import httpx
@@ -135,8 +136,7 @@ class Collector:
             raise _Unavailable(f"{who} gave no answer ({type(error).__name__})") from None
         said = f"{who} answered HTTP {reply.status_code}"
         if reply.status_code in _TRY_AGAIN:
-            after = reply.headers.get("retry-after", "")
-            raise _Unavailable(said, min(float(after), 3600) if after.isdecimal() else 0)
+            raise _Unavailable(said, _retry_after(reply.headers.get("retry-after", "")))
         if not reply.is_success:
             raise ExportFailed(f"{said}. Check the address and the headers", self.resume)
         answer = ExportTraceServiceResponse()
@@ -152,6 +152,17 @@ class Collector:
             raise ExportFailed(f"{who} rejected {count(rejected, 'span')}: {message}", self.resume)
         if message:
             log.warning("%s says: %s", who, message)
+
+
+def _retry_after(header: str) -> float:
+    """Seconds to wait, up to an hour. The header gives either those or a date."""
+    if header.isdecimal():
+        return min(float(header), 3600)
+    date = parsedate_tz(header)
+    try:
+        return min(mktime_tz(date) - time.time(), 3600) if date else 0
+    except (OverflowError, ValueError):
+        return 0
 
 
 def _url(endpoint: str) -> httpx.URL:
