@@ -3,31 +3,65 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 
 # Printable as far as Unicode's categories go, yet drawn as nothing.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
 )
+_PICTURE = "\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u27bf\u2934\u2935\u2b05-\u2b55\u3030\u303d"
+_PICTURE += "\u3297\u3299\U0001f000-\U0001faff"
+_JOINING = "\u0620-\u06ff\u0900-\u0dff"  # Arabic and Indic scripts are spelled with joiners.
+_FLAGS = ("".join(chr(0xE0000 + ord(c)) for c in f"gb{part}\x7f") for part in ("eng", "sct", "wls"))
+# Where such characters are part of what is drawn. Python may not know the newest emoji.
+_ORDINARY = (
+    f"(?<=[{_PICTURE}])[\ufe0e\ufe0f]|(?<=[0-9#*])\ufe0f(?=\u20e3)"
+    f"|(?<=[{_PICTURE}\ufe0f])\u200d(?=[{_PICTURE}])|(?<=\U0001f3f4)(?:{'|'.join(_FLAGS)})"
+    f"|(?<=[{_JOINING}])[\u200c\u200d](?=[{_JOINING}])|[\U0001f300-\U0001faff]"
+)
 # All that may be unseen: what is no letter, digit or printable ASCII, and four blank letters.
-_SUSPECT = re.compile(r"[^\w -~]|[\u115f\u1160\u3164\uffa0]")
+_SUSPECT = r"[^\w -~]|[\u115f\u1160\u3164\uffa0]"
 
 
-def visible(text: str, *, keep_lines: bool = False) -> str:
-    """Spell out control, invisible and direction-changing characters, as `\\u202e`."""
-    rest = text.replace("\n", "").replace("\t", "") if keep_lines else text
+def visible(text: str, *, keep_lines: bool = False, spell: Callable[[str], str] = str) -> str:
+    """Spell out control, invisible and direction-changing characters, as `\\u202e`.
+
+    With `keep_lines`, tabs and line ends stay, and CRLF becomes a plain line end. `spell` may
+    dress each spelling up.
+    """
+    rest = text
+    if keep_lines:
+        text = text.replace("\r\n", "\n")
+        rest = text.replace("\n", "").replace("\t", "")
     if rest.isprintable() and (rest.isascii() or not _BLANK.search(rest)):
         return text
     kept = "\n\t" if keep_lines else ""
-    return _SUSPECT.sub(lambda found: found[0] if found[0] in kept else _spelled(found[0]), text)
+
+    def shown(found: re.Match[str]) -> str:
+        spelled = None if found[1] or found[0] in kept else _spelled(found[0])
+        return spell(spelled) if spelled else found[0]
+
+    return _suspects().sub(shown, text)
+
+
+@cache
+def _suspects() -> re.Pattern[str]:
+    return re.compile(f"(?=[^ -~])(?:({_ORDINARY})|{_SUSPECT})")
 
 
 @lru_cache(1024)
-def _spelled(character: str) -> str:
+def _spelled(character: str) -> str | None:
     seen = character.isprintable() and not _BLANK.match(character)
-    return character if seen else ascii(character)[1:-1]
+    return None if seen else ascii(character)[1:-1]
+
+
+def dollars(millionths: int) -> str:
+    """As in "$12.30", with two significant digits for less than ten cents."""
+    places = max(2, 8 - len(str(millionths))) if millionths else 2
+    return f"${millionths / 10**6:,.{min(places, 6)}f}"
 
 
 def count(amount: int, noun: str) -> str:

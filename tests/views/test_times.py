@@ -1,5 +1,6 @@
 import time
 from datetime import datetime, timezone
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -95,3 +96,22 @@ def test_any_text_gives_a_time_or_a_clear_error(typed):
     except BadInput:
         return
     assert moment.tzinfo is timezone.utc
+
+
+@pytest.mark.parametrize(
+    ("typed", "utc"),
+    [
+        ("2027-03-31 09:00:05", "2027-03-31 00:00:05"),
+        ("today", "2027-03-30 15:00:00"),
+        ("2027-03-31 09:00:05 UTC", "2027-03-31 09:00:05"),
+        ("2027-03-31 09:00:05 UTC+5:30", "2027-03-31 03:30:05"),
+        ("2027-03-31 09:00 GMT-8", "2027-03-31 17:00:00"),
+    ],
+)
+def test_a_time_is_read_in_the_readers_zone_unless_it_names_one(typed, utc):
+    assert f"{parse_time(typed, now=NOW, zone=ZoneInfo('Asia/Tokyo')):%F %T}" == utc
+
+
+def test_a_time_that_the_readers_zone_has_twice_is_refused():
+    with pytest.raises(BadInput, match="clocks changed"):
+        parse_time("2026-11-01 01:30", zone=ZoneInfo("America/New_York"))

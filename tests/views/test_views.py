@@ -122,12 +122,63 @@ def test_an_answer_from_another_process_shows_in_the_tree(trail, location):
 
 def test_a_long_run_is_read_in_parts_that_say_so(trail, sample):
     parts = [run_tree(trail, sample.refunds, limit=5)]
-    assert (parts[0].earlier, parts[0].nodes[0].status) == (False, "unknown")
+    assert (parts[0].earlier, parts[0].nodes[0].status) == (False, "finished")
     while parts[-1].next_start is not None:
         parts.append(run_tree(trail, sample.refunds, limit=5, start=parts[-1].next_start))
     assert sum(part.shown for part in parts) == parts[0].run.records
     assert all(part.earlier for part in parts[1:])
     assert not any(part.altered or part.findings for part in parts)
+
+
+def outline(tree):
+    """What is said of each node, by the index of its last record."""
+    said, above = {}, []
+    for depth, node in tree.walk():
+        above[depth:] = [node.name]
+        outcome = node.decision and node.decision.outcome
+        facts = tuple(above), node.status, node.tokens, node.duration_us, outcome
+        said[node.start.index if node.start else node.decision.record.index] = facts
+    return said
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3, 7])
+def test_each_part_of_a_run_says_what_the_whole_says(path, limit):
+    sample = write_sample(path, pace=0)
+    with Trail(path) as trail:
+        for run in (sample.refunds, sample.failed, sample.unfinished):
+            whole, seen, start = outline(run_tree(trail, run)), {}, 0
+            while start is not None:
+                part = run_tree(trail, run, limit=limit, start=start)
+                assert outline(part).items() <= whole.items(), start
+                seen, start = seen | outline(part), part.next_start
+            assert seen == whole
+
+
+def test_a_task_with_a_decision_stays_under_the_task_that_started_it(trail):
+    with trail.run() as run:
+        trail.log("task.start", name="outer", task="a")
+        trail.log("decision", name="inner", task="b", outcome="allow", meta={"action": "task"})
+        trail.log("task.start", name="inner", task="b", meta={"parent_task": "a"})
+        trail.log("model.call", task="b", meta={"input_tokens": 5, "cost_micro_usd": 70})
+    drawn = [(depth, n.name, n.cost_micro_usd) for depth, n in run_tree(trail, run.id).walk()]
+    assert drawn == [(0, "outer", 70), (1, "inner", 70), (2, None, 70)]
+
+
+def test_runs_and_decisions_are_found_by_agent_tool_outcome_and_rule(trail, sample):
+    with trail.run("trial") as trial:
+        Gate(trail, Policy(POLICY), shadow=True).guard(name="export_customers")(lambda: None)()
+
+    def runs(**filters):
+        return {run.id for run in list_runs(trail, **filters).items}
+
+    assert runs(rule="no-export") == {sample.refunds, trial.id}
+    assert runs(rule="no-export", outcome="deny") == {sample.refunds}
+    assert runs(outcome="would_deny") == {trial.id}
+    assert runs(tool="fetch_statement") == {sample.failed}
+    assert runs(actor="Support") == {sample.refunds, sample.unfinished}
+    assert runs(actor="Support", tool="refund") == runs(rule="export") == set()
+    limited = list_decisions(trail, rule="daily-refunds", run=sample.refunds).items
+    assert [each.outcome for each in limited] == ["deny", "approve"]
 
 
 def test_endless_delegation_has_a_bounded_depth(trail):

@@ -102,9 +102,9 @@ class Csv(_Rows):
     COLUMNS = (
         *("index", "time", "integrity", "kind", "run", "seq", "task", "call", "about", "actor"),
         *("name", "outcome", "duration_us", "input_tokens", "output_tokens", "content", "erased"),
-        *("capture", "meta", "provenance_status", "provenance", "altered"),
+        *("capture", "meta", "provenance_status", "provenance", "altered", "cost_micro_usd"),
     )
-    _FROM_META = ("duration_us", "input_tokens", "output_tokens")
+    _FROM_META = ("duration_us", "input_tokens", "output_tokens", "cost_micro_usd")
 
     def __init__(self) -> None:
         self._text = io.StringIO()
@@ -155,7 +155,7 @@ _label_cell = lru_cache(1024)(_text_cell)  # Kinds, names and ids come again and
 def _as_text(value: Any) -> str:
     """Text with nothing hidden in it. Other values are JSON, and stay valid as such."""
     if isinstance(value, str):
-        return visible(value.replace("\r\n", "\n"), keep_lines=True)
+        return visible(value, keep_lines=True)
     text = json_text(value)
     shown = visible(text)
     return text if shown == text else _PYTHON_ESCAPE.sub(_as_json_escape, shown)

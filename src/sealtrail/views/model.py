@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from datetime import datetime
 from functools import cache
 from itertools import islice
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 from sealtrail.errors import BadInput
 from sealtrail.trail import Record
@@ -43,11 +43,9 @@ def word(values: Mapping[str, Any], key: str) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def ending(end: Record) -> Literal["finished", "paused", "failed"]:
-    """How a task or a call ended, by its `.end` or `.error` record."""
-    if end.kind.endswith(".error"):
-        return "failed"
-    return "paused" if end.meta.get("paused") is True else "finished"
+def texts(values: Mapping[str, Any], key: str) -> list[str]:
+    value = values.get(key)
+    return list(map(str, value)) if isinstance(value, list) else []
 
 
 def any_altered(*records: Record | None) -> bool:

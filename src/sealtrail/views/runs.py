@@ -14,6 +14,7 @@ from sealtrail.jsondata import mapping
 from sealtrail.trail import Record, Trail
 from sealtrail.trail.totals import STATS
 from sealtrail.trail.transaction import OPEN_RUNS
+from sealtrail.views.decisions import OUTCOMES, matching_decisions
 from sealtrail.views.model import Page, any_altered, number, page_of
 from sealtrail.views.records import Selection
 
@@ -106,6 +107,10 @@ def list_runs(
     name: str | None = None,
     metadata: Mapping[str, object] | None = None,
     status: str | None = None,
+    actor: str | None = None,
+    tool: str | None = None,
+    outcome: str | None = None,
+    rule: str | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
     limit: int = 20,
@@ -115,10 +120,13 @@ def list_runs(
     """Runs, newest first; with any status but `unfinished`, by when they ended.
 
     The times bound a run's start. A key of `metadata` may be a dotted path, and "3" matches 3.
+    With `actor`, `tool`, `outcome` or `rule`, a run must hold one record that has them all.
     Only the indexes from `start` up to `before` are looked through.
     """
     if status is not None and status not in RUN_STATUSES:
         raise BadInput(f"A run's status is one of {', '.join(RUN_STATUSES)}, not {status!r}.")
+    if outcome is not None and outcome not in OUTCOMES:
+        raise BadInput(f"An outcome is one of {', '.join(OUTCOMES)}, not {outcome!r}.")
     selection = Selection("run.start", name=name, since=since, until=until, start=start, end=before)
     if status == "unfinished":
         starts = _unfinished(trail, range(start, sys.maxsize if before is None else before))
@@ -130,12 +138,19 @@ def list_runs(
     else:
         starts = ((r.index, r) for r in selection.read(trail, newest_first=True) if r.run)
 
+    def has_call(run: str | None) -> bool:
+        calls = Selection(("tool.start", "decision") if tool else None, actor, tool, run)
+        if outcome or rule:
+            return any(matching_decisions(trail, calls, outcome, rule))
+        return not (actor or tool) or any(calls.read(trail, 1))
+
     def wanted(first: Record) -> bool:
         return (
             (name is None or first.name == trail.capture.label(name))
             and (since is None or first.time >= since)
             and (until is None or first.time < until)
             and all(_holds(first.meta.get("metadata"), *pair) for pair in (metadata or {}).items())
+            and has_call(first.run)
         )
 
     pauses = next(trail.query("run.pause", limit=1), None) is not None

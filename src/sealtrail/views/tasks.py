@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,8 +10,9 @@ from itertools import islice
 from typing import Any, Literal
 
 from sealtrail.trail import Record, Trail
+from sealtrail.trail.calls import Pairing, status_of
 from sealtrail.views.decisions import describe_decision
-from sealtrail.views.model import Page, any_altered, ending, number, page_of, word
+from sealtrail.views.model import Page, any_altered, number, page_of, word
 from sealtrail.views.records import Selection, records_at
 from sealtrail.views.runs import get_run
 from sealtrail.views.words import grounds
@@ -111,16 +111,12 @@ class _Tasks:
                 yield denial
 
     def endings(self, start: int) -> Iterator[tuple[int, Record]]:
-        """Each end, with the index of its start: the latest open one with its id, or its names."""
-        open_starts: dict[object, list[int]] = defaultdict(list)
+        """Each end, with the index of its start."""
+        pairing = Pairing(lambda first: first.index)
         for record in self._read(start, None, False, kind=_KINDS):
-            key = record.run, record.task or (record.actor, record.name)
-            if record.kind == "task.start":
-                open_starts[key].append(record.index)
-            elif key in open_starts:
-                yield open_starts[key].pop(), record
-                if not open_starts[key]:
-                    del open_starts[key]
+            first = pairing.add(record)
+            if first is not None and first != record.index:
+                yield first, record
 
     def _read(
         self, start: int, end: int | None, newest_first: bool, **filters: Any
@@ -134,7 +130,7 @@ def _describe(start: Record, end: Record | None) -> TaskInfo:
     decision = describe_decision(start) if start.kind == "decision" else None
     status: TaskStatus = "denied" if decision else "unfinished"
     if end:
-        status = ending(end)
+        status = status_of(end)
     return TaskInfo(
         id=start.task,
         name=start.name,

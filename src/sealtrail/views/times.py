@@ -24,7 +24,8 @@ _AGE = re.compile(rf"(?P<parts>(?:{_PART.pattern})+?)(?: ?ago)?")
 _CLOCK = re.compile(
     r"(?:^|,? (?:at )?|(?<=\d)t)(?P<hour>\d\d?)(?=:| ?[ap]m)"
     r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?$"
+    r" ?(?P<half>[ap]m)? ?"
+    r"(?:(?:utc|gmt)?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?|(?P<utc>z|utc|gmt))?$"
 )
 _NUMERIC_DATE = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4})")
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
@@ -33,12 +34,18 @@ _LONGEST = 80
 
 
 def parse_time(
-    text: str, *, now: datetime | None = None, end: bool = False, cautious: bool = False
+    text: str,
+    *,
+    now: datetime | None = None,
+    end: bool = False,
+    cautious: bool = False,
+    zone: tzinfo | None = None,
 ) -> datetime:
     """Read "2h", "3 days ago", "yesterday", "monday 9am" or "2027-01-02 14:00", as aware UTC.
 
-    A time without a zone is local. A day means its start, or with `end`, its end. What could mean
-    two times is refused. With `cautious`, for what cannot be undone, so is "6m".
+    A time that names no zone is in `zone`, or else local. A day means its start, or with `end`, its
+    end. What could mean two times is refused. With `cautious`, for what cannot be undone, so is
+    "6m".
     """
     now = now or datetime.now(timezone.utc)
     typed = " ".join(text.lower().split())
@@ -47,7 +54,7 @@ def parse_time(
             raise ValueError(typed)
         if re.search(r"\d ?[Mm]\b" if cautious else r"\d ?M\b", text):
             raise BadInput(f"{text!r} could mean minutes or months. Write `min` or `months`.")
-        moment = _age(typed, now) or _day_and_clock(typed, now.astimezone().date(), end)
+        moment = _age(typed, now) or _day_and_clock(typed, now.astimezone(zone).date(), end, zone)
         return moment.astimezone(timezone.utc)
     except BadInput:
         raise
@@ -82,10 +89,10 @@ def _months_before(moment: datetime, months: float) -> datetime:
     return moment.replace(year=year, month=month + 1, day=min(moment.day, days))
 
 
-def _day_and_clock(typed: str, today: date, end: bool) -> datetime:
+def _day_and_clock(typed: str, today: date, end: bool, zone: tzinfo | None) -> datetime:
     clock = _CLOCK.search(typed)
     if clock is None:
-        return datetime.combine(_day(typed, today) + timedelta(days=end), time())
+        return datetime.combine(_day(typed, today) + timedelta(days=end), time(), zone)
     hour = int(clock["hour"])
     if clock["half"]:
         if not 1 <= hour <= 12:
@@ -93,19 +100,13 @@ def _day_and_clock(typed: str, today: date, end: bool) -> datetime:
         hour = hour % 12 + 12 * (clock["half"] == "pm")
     micro = int((clock["fraction"] or "").ljust(6, "0")[:6])
     at = time(hour, int(clock["minute"] or 0), int(clock["second"] or 0), micro)
-    moment = datetime.combine(_day(typed[: clock.start()] or "today", today), at)
-    if clock["zone"]:
-        return moment.replace(tzinfo=_zone(clock["zone"]))
-    if moment.astimezone() != moment.replace(fold=1).astimezone():
+    moment = datetime.combine(_day(typed[: clock.start()] or "today", today), at, zone)
+    if clock["sign"] or clock["utc"]:
+        offset = timedelta(hours=int(clock["hours"] or 0), minutes=int(clock["minutes"] or 0))
+        return moment.replace(tzinfo=timezone(-offset if clock["sign"] == "-" else offset))
+    if moment.timestamp() != moment.replace(fold=1).timestamp():
         raise BadInput(f"The clocks changed around {typed!r}. Add its offset, such as +01:00.")
     return moment
-
-
-def _zone(typed: str) -> tzinfo:
-    if typed.isalpha():
-        return timezone.utc
-    offset = timedelta(hours=int(typed[1:3]), minutes=int(typed[3:].lstrip(":") or 0))
-    return timezone(-offset if typed[0] == "-" else offset)
 
 
 def _day(typed: str, today: date) -> date:

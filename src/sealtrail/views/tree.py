@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from heapq import merge
 from typing import TYPE_CHECKING, Literal
 
 from sealtrail.errors import BadInput
 from sealtrail.trail import Record, Trail
-from sealtrail.trail.reading import MAX_ALTERNATIVES
+from sealtrail.trail.calls import PHASES, Pairing, key_of, status_of
 from sealtrail.trail.record import BODY
 from sealtrail.views.decisions import DecisionInfo, describe_decision
-from sealtrail.views.model import ending, number, word
+from sealtrail.views.model import number, word
 from sealtrail.views.runs import RunInfo, get_run
+from sealtrail.views.surroundings import MAX_DEPTH, answers_to, surroundings
 
 if TYPE_CHECKING:
     from sealtrail.evidence import Finding
@@ -23,7 +23,6 @@ NodeType = Literal["task", "tool", "model", "step", "approval", "record"]
 MAX_RECORDS = 2000
 MAX_BYTES = 32 * 2**20
 """Of content, for each `MAX_RECORDS` records."""
-_MAX_DEPTH = 24
 _MICROSECOND = timedelta(microseconds=1)
 _PLAIN: dict[str, NodeType] = {"model.call": "model", "step": "step"}
 
@@ -37,20 +36,22 @@ class Node:
     """Of its first record."""
     started: datetime
     status: str | None = None
-    """A task or tool: finished, failed, denied, repeated, waiting (for approval), paused (it
-    goes on later, as another node), allowed (no start is recorded), unfinished, or unknown (its
-    end may be among the records left out). An approval: waiting, or its verdict.
-    A model call: failed, if so."""
+    """A task or tool: finished, failed, denied, repeated, waiting (for approval), not started
+    (though approved), paused (it goes on later, as another node), allowed (no start is recorded)
+    or unfinished. An approval: waiting, or its verdict. A model call: failed or denied, if so."""
     duration_us: int | None = None
     input_tokens: int = 0
     output_tokens: int = 0
-    """Both include those of its children."""
+    cost_micro_usd: int = 0
+    """These three include the model calls below it, also those in other parts of the run."""
     start: Record | None = None
     """The task's or tool's start, the request for approval, or the node's one record."""
     end: Record | None = None
     """The result, the error or the answer."""
     decision: DecisionInfo | None = None
     altered: bool = False
+    continued: bool = False
+    """It began in an earlier part of the run."""
     children: list[Node] = field(default_factory=list)
 
     @property
@@ -102,19 +103,27 @@ def run_tree(
     info = get_run(trail, run)
     max_bytes = max_bytes or MAX_BYTES * max(1, limit // MAX_RECORDS)
     records, next_start = _window(trail.query(run=run, start=start), limit, max_bytes)
-    builder = _Builder()
-    for record in merge(records, _answers(trail, records), key=lambda record: record.index):
+    earlier = start > info.start.index
+    cut = bool(records) and (earlier or next_start is not None)
+    span = range(info.start.index, info.end.index + 1 if info.end else trail.size)
+    known = [*records, *(surroundings(trail, run, records, span) if cut else ())]
+    by_index = {record.index: record for record in (*answers_to(trail, known), *known)}
+    known = [by_index[index] for index in sorted(by_index)]
+    builder = _Builder(start)
+    for record in known:
         if record not in (info.start, info.end) or not record.kind.startswith("run."):
             builder.add(record)
-    builder.finish(cut=next_start is not None, paused=info.status == "paused")
-    earlier = start > info.start.index
+    if cut:
+        builder.count_others(_spending(trail, run, builder, records, span), by_index)
+    builder.finish(paused=info.status == "paused")
     numbers = [record.seq for record in records if record.seq is not None]
     missing = 0
     if numbers:
         last = numbers[-1] if next_start is not None else max(numbers[-1], (info.records or 0) - 1)
         missing = abs(last + 1 - (numbers[0] if earlier else 0) - len(numbers))
     altered = info.altered or bool(missing) or any(node.altered for node in builder.parents)
-    found = [f for f in reconcile(records) if next_start is None or f.kind != "unknown_outcome"]
+    part = {record.index for record in records}
+    found = [finding for finding in reconcile(known) if finding.index in part]
     return RunTree(info, builder.roots, len(records), earlier, next_start, missing, altered, found)
 
 
@@ -135,84 +144,91 @@ def _window(found: Iterator[Record], limit: int, room: int) -> tuple[list[Record
     return records, None
 
 
-def _answers(trail: Trail, records: list[Record]) -> list[Record]:
-    """People answer from other processes, so their answers are not among the run's records."""
-    asked = [record.index for record in records if record.kind == "approval.request"]
-    held = {record.index for record in records}
-    answers = [
-        answer
-        for first in range(0, len(asked), MAX_ALTERNATIVES)
-        for answer in trail.query("approval.answer", about=asked[first : first + MAX_ALTERNATIVES])
-        if answer.index not in held
-    ]
-    return sorted(answers, key=lambda record: record.index)
+def _spending(
+    trail: Trail, run: str, builder: _Builder, part: list[Record], span: range
+) -> Iterator[Record]:
+    """The model calls and the tasks, for as long as anything in this part was under way."""
+    works = [node for node in builder.parents if node.start and node.type in ("task", "tool")]
+    start = min((node.index for node in works), default=span.stop)
+    end = max((node.end.index if node.end else span.stop for node in works), default=0)
+    if start >= part[0].index and end <= part[-1].index:
+        return iter(())
+    return trail.query(("task.start", "model.call"), run=run, start=start, end=end)
 
 
 class _Builder:
     """Takes records in order. One that does not fit the usual shape becomes a plain node."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: int) -> None:
         self.roots: list[Node] = []
         self.parents: dict[Node, Node | None] = {}
+        self._start = start
         self._depths: dict[Node | None, int] = {None: 0}
+        self._pairing = Pairing(self._new_work)
         self._tasks: dict[str | None, Node] = {}
         self._calls: dict[str | None, Node] = {}
         self._holders: dict[int | None, Node] = {}
 
     def add(self, record: Record) -> None:
-        node = self._place(record)
+        work = self._pairing.add(record)
+        node = self._join(work, record) if work else self._place(record)
         node.altered |= not record.consistent
         self._holders[record.index] = node
 
+    def _join(self, work: Node, record: Record) -> Node:
+        phase = PHASES[record.kind]
+        if phase == "request":
+            return self._new("approval", record, work, start=record, status="waiting")
+        if phase == "end":
+            work.end, work.status = record, status_of(record)
+            work.duration_us = number(record.meta, "duration_us")
+        elif phase == "start":
+            work.start, work.started = record, record.time
+            if work.type == "task":  # Only its start says which task it is part of.
+                self._move(work, self._above_task(record))
+        elif work.decision:
+            return self._new("record", record, work, start=record)
+        else:
+            work.decision = describe_decision(record)
+        return work
+
     def _place(self, record: Record) -> Node:
-        family, _, phase = record.kind.partition(".")
         subject = self._holders.get(record.about)
-        if family in ("task", "tool") and (work := self._work(family, record)):
-            if phase == "start" and not work.start:
-                work.start, work.started = record, record.time
-                return work
-            if phase in ("end", "error") and not work.end:
-                work.end, work.status = record, ending(record)
-                work.duration_us = number(record.meta, "duration_us")
-                return work
-        elif record.kind in ("decision", "approval.request"):
-            work = self._work(word(record.meta, "action"), record)
-            if work and record.kind == "approval.request":
-                return self._new("approval", record, work, start=record, status="waiting")
-            if work and not work.decision:
-                work.decision = describe_decision(record)
-                return work
-        elif record.kind == "approval.answer" and subject and subject.status == "waiting":
+        if record.kind == "approval.answer" and subject and subject.status == "waiting":
             subject.end, subject.status = record, word(record.meta, "verdict") or "answered"
             subject.duration_us = max(0, (record.time - subject.started) // _MICROSECOND)
             return subject
-        parent = subject or self._calls.get(record.call) or self._tasks.get(record.task)
+        parent = subject or self._around(record)
+        if record.kind == "decision" and record.meta.get("action") == "model":
+            node = self._new("model", record, parent)
+            node.decision = describe_decision(record)
+            node.status = "denied" if node.decision.denied else None
+            return node
         node = self._new(_PLAIN.get(record.kind, "record"), record, parent, start=record)
         node.duration_us = number(record.meta, "duration_us")
         if node.type == "model":
-            self._measure(node, record)
+            _spend(node, record)
+            node.status = "failed" if record.meta.get("failed") is True else None
+            if node.duration_us and node.duration_us < 10**12:  # It is recorded when it ends.
+                node.started -= node.duration_us * _MICROSECOND
         return node
 
-    def _measure(self, node: Node, record: Record) -> None:
-        node.input_tokens = number(record.meta, "input_tokens") or 0
-        node.output_tokens = number(record.meta, "output_tokens") or 0
-        node.status = "failed" if record.meta.get("failed") is True else None
-        if node.duration_us and node.duration_us < 10**12:  # It is recorded when it ends.
-            node.started -= node.duration_us * _MICROSECOND
+    def _around(self, record: Record) -> Node | None:
+        return self._calls.get(record.call) or self._tasks.get(record.task)
 
-    def _work(self, action: str | None, record: Record) -> Node | None:
-        """The task or the call that a record is of, made when it is first heard of."""
-        if action == "task" and record.task:
-            if record.task not in self._tasks:
-                delegator = self._tasks.get(word(record.meta, "parent_task"))
-                parent = self._calls.get(record.call) or delegator
-                self._tasks[record.task] = self._new("task", record, parent)
-            return self._tasks[record.task]
-        if action == "tool" and record.call:
-            if record.call not in self._calls:
-                self._calls[record.call] = self._new("tool", record, self._tasks.get(record.task))
-            return self._calls[record.call]
-        return None
+    def _above_task(self, record: Record) -> Node | None:
+        return self._calls.get(record.call) or self._tasks.get(word(record.meta, "parent_task"))
+
+    def _new_work(self, record: Record) -> Node:
+        if (key := key_of(record)) and key[1] == "task":
+            node = self._new("task", record, self._above_task(record))
+            ids, id = self._tasks, record.task
+        else:
+            node = self._new("tool", record, self._tasks.get(record.task))
+            ids, id = self._calls, record.call
+        if id:
+            ids[id] = node
+        return node
 
     def _new(
         self,
@@ -223,32 +239,64 @@ class _Builder:
         start: Record | None = None,
         status: str | None = None,
     ) -> Node:
-        if parent and self._depths[parent] >= _MAX_DEPTH:
-            parent = self.parents[parent]
         node = Node(what, record.name, record.actor, record.index, record.time, status, start=start)
-        (parent.children if parent else self.roots).append(node)
-        self.parents[node], self._depths[node] = parent, self._depths[parent] + 1
+        node.continued = record.index < self._start
+        self._attach(node, parent)
         return node
 
-    def finish(self, *, cut: bool, paused: bool) -> None:
+    def _attach(self, node: Node, parent: Node | None) -> None:
+        if parent and self._depths[parent] >= MAX_DEPTH:
+            parent = self.parents[parent]
+        (parent.children if parent else self.roots).append(node)
+        self.parents[node], self._depths[node] = parent, self._depths[parent] + 1
+
+    def _move(self, node: Node, parent: Node | None) -> None:
+        """Only under an older node, so that no record can make a circle."""
+        if parent and parent.index < node.index and self.parents[node] is None:
+            if self.roots[-1] is node:
+                self.roots.pop()
+            else:
+                self.roots.remove(node)
+            self._attach(node, parent)
+
+    def count_others(self, records: Iterable[Record], added: Container[int]) -> None:
+        """Add each model call that has no node to the nearest node above it."""
+        for record in records:
+            if record.index in added:
+                continue
+            if record.kind == "model.call":
+                if node := self._around(record):
+                    _spend(node, record)
+            elif record.task and (node := self._above_task(record)):
+                self._tasks.setdefault(record.task, node)
+
+    def finish(self, *, paused: bool) -> None:
         for node, parent in reversed(self.parents.items()):  # Children come before their parents.
             if node.decision and node.start:
                 node.decision = describe_decision(node.decision.record, node.start)
             if node.type in ("task", "tool") and not node.end:
-                node.status = _without_end(node, cut, paused)
+                node.status = _without_end(node, paused)
             if parent:
                 parent.input_tokens += node.input_tokens
                 parent.output_tokens += node.output_tokens
+                parent.cost_micro_usd += node.cost_micro_usd
 
 
-def _without_end(node: Node, cut: bool, paused: bool) -> str:
-    if node.decision and not node.start:
-        if node.decision.outcome == "deny" and not node.decision.shadow:
+def _spend(node: Node, model_call: Record) -> None:
+    meta = model_call.meta
+    node.input_tokens += number(meta, "input_tokens") or 0
+    node.output_tokens += number(meta, "output_tokens") or 0
+    node.cost_micro_usd += number(meta, "cost_micro_usd") or 0
+
+
+def _without_end(node: Node, paused: bool) -> str:
+    if node.start:
+        return "unfinished"
+    if node.decision:
+        if node.decision.denied:
             return "denied"
         return "repeated" if "repeats" in node.decision.record.meta else "allowed"
-    approvals = [child.status for child in node.children if child.type == "approval"]
-    if approvals and paused and not (node.start or cut):
+    if paused:
         return "paused"
-    if "waiting" in approvals:
-        return "waiting"
-    return "unknown" if cut else "unfinished"
+    approvals = [child.status for child in node.children if child.type == "approval"]
+    return "waiting" if "waiting" in approvals else "not started"

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from sealtrail.jsondata import mapping
-from sealtrail.text import count
+from sealtrail.text import count, dollars
 from sealtrail.trail import Record
 from sealtrail.views.model import number, word
 
@@ -102,7 +102,9 @@ def gist(record: Record, limit: int = 240) -> str:
     elif kind == "approval.answer":
         parts = [word(meta, "verdict"), (by := word(meta, "by")) and f"by {by}", *parts]
     elif kind == "model.call" and (read := number(meta, "input_tokens")) is not None:
-        parts.insert(0, f"{read:,} in, {number(meta, 'output_tokens') or 0:,} out")
+        cost = number(meta, "cost_micro_usd")
+        price = "" if cost is None else f", {dollars(cost)}"
+        parts.insert(0, f"{read:,} in, {number(meta, 'output_tokens') or 0:,} out{price}")
     elif kind == "run.start":
         parts = [line(mapping(meta.get("metadata")), limit) or content]
     elif kind == "run.end" and not content:
