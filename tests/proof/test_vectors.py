@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sealtrail.proof.merkle import Frontier, includes, leaf_hash
+from sealtrail.proof.merkle import Frontier, extends, includes, leaf_hash
 from sealtrail.proof.note import NoteError, UnknownSigner, Verifier, open_note
 
 VECTORS = Path(__file__).parents[3] / "shared" / "vectors"
@@ -32,6 +32,16 @@ def test_inclusion_proofs():
         root, leaf = b64decode(case["root"]), b64decode(case["leafHash"])
         accepted = includes(root, case["treeSize"], case["leafIdx"], leaf, proof)
         assert accepted != case["wantErr"], case["name"]
+
+
+def test_consistency_proofs():
+    for case in load("rfc6962/consistency.json"):
+        proof = [b64decode(node) for node in case["proof"] or []]
+        old_root, root = b64decode(case["root1"]), b64decode(case["root2"])
+        accepted = extends(root, case["size2"], old_root, case["size1"], proof)
+        # Their verifier refuses every proof from the empty tree, where a witness must start.
+        from_empty = (case["size1"], old_root, proof) == (0, Frontier().root(), [])
+        assert accepted != case["wantErr"] or from_empty, case["name"]
 
 
 def test_signed_notes():

@@ -45,13 +45,13 @@ class Checkpoint:
     @classmethod
     def open(cls, note: str, verifiers: Iterable[Verifier]) -> Checkpoint:
         """The checkpoint in `note`, if one of `verifiers` signed it; else raises `NoteError`."""
-        text, signed_by = open_note(note, verifiers)
+        text, (signer, *_) = open_note(note, verifiers)
         if not (match := _CHECKPOINT.fullmatch(text)):
             raise NoteError("it is not a sealtrail checkpoint")
         origin, size, root, version, state = match.groups()
         if int(version) != FORMAT:
             raise NewerFormat(f"it has format {version}; upgrade sealtrail to read it")
-        return cls(origin, int(size), from_base64(root), from_base64(state), signed_by[0], note)
+        return cls(origin, int(size), from_base64(root), from_base64(state), signer, note)
 
     def __str__(self) -> str:
         return self.note
@@ -83,7 +83,8 @@ class KeyChange:
             raise NoteError("it is not a change of key")
         old, new, lost = Verifier.parse(match[2]), Verifier.parse(match[3]), match[1] == "lost"
         needed = [new] if lost else [old, new]
-        if open_note(note, needed) != (match[0], needed):
+        text, signed = open_note(note, needed)
+        if (text, list(signed)) != (match[0], needed):
             raise NoteError("it lacks a signature")
         return cls(old, new, int(match[4]), from_base64(match[5]), lost)
 

@@ -73,12 +73,17 @@ class Frontier:
         return completed
 
 
+def _split(start: int, end: int) -> int:
+    """Where a range of leaves divides: after the largest power of two below its length."""
+    return start + (1 << (end - start - 1).bit_length() - 1)
+
+
 def audit_path(index: int, size: int) -> list[tuple[int, int]]:
     """The leaf ranges whose roots prove that a leaf is in a tree, nearest first (2.1.1)."""
     path = []
     start, end = 0, size
     while end - start > 1:
-        split = start + (1 << (end - start - 1).bit_length() - 1)
+        split = _split(start, end)
         if index < split:
             path.append((split, end))
             end = split
@@ -99,3 +104,40 @@ def includes(root: bytes, size: int, index: int, leaf: bytes, proof: Sequence[by
     for (start, _), sibling in zip(path, proof, strict=True):
         node = node_hash(node, sibling) if index < start else node_hash(sibling, node)
     return node == root
+
+
+def consistency_path(old_size: int, size: int) -> list[tuple[int, int]]:
+    """The leaf ranges whose roots prove that a tree grew from an older one (2.1.2)."""
+    if not 0 < old_size < size:
+        return []
+    path = []
+    start, end = 0, size
+    while end > old_size:
+        split = _split(start, end)
+        if old_size <= split:
+            path.append((split, end))
+            end = split
+        else:
+            path.append((start, split))
+            start = split
+    if start:  # Otherwise this range is the old tree, whose root the verifier has.
+        path.append((start, end))
+    return path[::-1]
+
+
+def extends(root: bytes, size: int, old_root: bytes, old_size: int, proof: Sequence[bytes]) -> bool:
+    """Whether `proof` shows that the tree with this root and size starts with the old one."""
+    path = consistency_path(old_size, size)
+    if not 0 <= old_size <= size or len(proof) != len(path) or any(len(n) != 32 for n in proof):
+        return False
+    if old_size == 0:
+        return old_root == fold([]) and (size > 0 or root == old_root)
+    old = new = old_root
+    for (start, end), node in zip(path, proof, strict=True):
+        if end == old_size:  # The old tree's last subtree, with which a proof starts.
+            old = new = node
+        elif start < old_size:
+            old, new = node_hash(node, old), node_hash(node, new)
+        else:
+            new = node_hash(new, node)
+    return (old, new) == (old_root, root)
