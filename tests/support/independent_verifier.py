@@ -54,7 +54,7 @@ def verify(path, trusted):
     [(signer, note)] = trail.execute("SELECT signer, note FROM head")
     _, size, signed_root, extension = signed_lines(note, signer)
     version, state_root = extension.split(" ")
-    assert version == "sealtrail/1"
+    assert version in ("sealtrail/1", "sealtrail/2")
 
     rows = trail.execute("SELECT * FROM records ORDER BY idx").fetchall()
     assert [row[0] for row in rows] == list(range(int(size)))

@@ -29,6 +29,8 @@ class Head:
     secret: bytes = field(repr=False)
     """Keys the digests of calls. It is stored encrypted, so it can outlast a signing key."""
     checkpoint: Checkpoint | None
+    witnessed: bool = False
+    """Whether the trail has ever had a witness."""
 
     @classmethod
     def first(cls, signer: Signer) -> Head:
@@ -55,7 +57,8 @@ def checked_head(snapshot: Snapshot, signer: Signer, frontier: Frontier) -> Head
     secret = b""
     if signer.verifier == checkpoint.signer:
         secret = _box(signer).decrypt(bytes.fromhex(snapshot.state.get(TRAIL_TABLE, "secret")))
-    return Head(checkpoint.origin, grown, signer, secret or os.urandom(32), checkpoint)
+    witnessed = snapshot.state.digest("witness") is not None
+    return Head(checkpoint.origin, grown, signer, secret or os.urandom(32), checkpoint, witnessed)
 
 
 def adopt(session: Session, location: str, known: Head | None, keys: Keyring, seen: Seen) -> Head:

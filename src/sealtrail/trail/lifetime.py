@@ -12,12 +12,14 @@ from contextlib import ExitStack, suppress
 from typing import Protocol
 
 from sealtrail.errors import SealtrailError
+from sealtrail.store import Store
 from sealtrail.store.sqlite_file import opening
 from sealtrail.trail.commits import CommitQueue
 
 
 class Writing(Protocol):
     queue: CommitQueue
+    store: Store
 
     def release(self) -> None: ...
     def forget_parent(self) -> None: ...
@@ -74,7 +76,8 @@ def _close_all() -> None:
 def _before_fork() -> None:
     """No open file may cross a fork: both sides would believe that they hold its locks."""
     _forking.acquire()
-    for writer in list(_writers):
+    # In the order in which a transaction on several trails takes them.
+    for writer in sorted(_writers, key=lambda writer: writer.store.identity):
         writer.queue.alone.acquire()
         _held.append(writer.queue.alone.release)
         writer.release()

@@ -24,6 +24,7 @@ from sealtrail.trail.reading import Keys, TrailReader
 from sealtrail.trail.record import SALT_BYTES, Draft, Record
 from sealtrail.trail.run import Run, current_runs
 from sealtrail.trail.transaction import Transaction
+from sealtrail.trail.witnesses import Witnesses
 
 T = TypeVar("T")
 
@@ -294,6 +295,11 @@ class Trail(TrailReader):
         found = self.query(run=run, until=older_than)
         chosen = (record for record in found if record.kind not in erasure.KEPT_KINDS)
         return erasure.erase(self, chosen, reason, actor, dry_run)
+
+    @property
+    def witnesses(self) -> Witnesses:
+        """Those who cosign this trail: `add`, `remove`, `sync` and `status`."""
+        return Witnesses(self.store, self.keys, self.transact)
 
     def scrub(self) -> None:
         """Remove what the database still holds of erased content."""

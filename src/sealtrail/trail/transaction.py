@@ -134,7 +134,8 @@ class Batch:
         )
         self.session.set_head(str(checkpoint.signer), checkpoint.note)
         self._finish_writes()
-        return Head(head.origin, frontier, head.signer, head.secret, checkpoint)
+        witnessed = head.witnessed or "witness" in self.state.changes
+        return Head(head.origin, frontier, head.signer, head.secret, checkpoint, witnessed)
 
     def _finish_writes(self) -> None:
         for write in self._writes:

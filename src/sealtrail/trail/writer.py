@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -12,13 +13,15 @@ from sealtrail.store import ConnectionLost, Row, Session, Store
 from sealtrail.trail import lifetime
 from sealtrail.trail.commits import CommitQueue, Item
 from sealtrail.trail.head import Head, adopt
-from sealtrail.trail.jobs import Job
+from sealtrail.trail.jobs import Job, ThreadJob
 from sealtrail.trail.keys import Keyring
 from sealtrail.trail.record import LEAF, Draft
 from sealtrail.trail.seen import Seen
 from sealtrail.trail.snapshot import TRAIL_TABLE
 from sealtrail.trail.state import NodeCache
 from sealtrail.trail.transaction import Batch, Transaction
+from sealtrail.trail.witness_submitter import Submitter
+from sealtrail.trail.witnesses import Witnesses
 
 
 class _Doubt(NamedTuple):
@@ -37,7 +40,14 @@ class Writer:
         self.head: Head | None = None
         self._cache: NodeCache = {}
         self._doubt: _Doubt | None = None
+        self._submitter: Submitter | None = None
         lifetime.register(self)
+
+    def _transact(self, work: Callable[[Transaction], object]) -> object:
+        self.queue.run(job := ThreadJob(work))
+        if job.error:
+            raise job.error
+        return job.result
 
     def _commit(self, items: list[Item]) -> None:
         deadline = time.monotonic() + self.store.patience
@@ -78,6 +88,11 @@ class Writer:
         assert head.checkpoint
         self.head = head
         self.seen.remember(head.checkpoint)
+        if head.witnessed:
+            if self._submitter is None:
+                witnesses = Witnesses(self.store, self.keys, self._transact)
+                self._submitter = Submitter(witnesses, self.settle)
+            self._submitter.committed(head.checkpoint.size)
 
     def _begin(self, session: Session) -> Batch:
         if not session.fresh:
@@ -114,6 +129,8 @@ class Writer:
         """Seal the queue, and leave the trail in the form in which people copy it."""
         self.queue.flush()
         self.store.settle(self.paused)
+        if self._submitter:
+            self._submitter.hurry()
 
     def release(self) -> None:
         """Let go of every file and connection. The next commit opens them again."""
@@ -132,6 +149,9 @@ class Writer:
 
     def close(self) -> None:
         self.queue.stop_background()
+        self.queue.flush()
+        if self._submitter:
+            self._submitter.close()
         self.settle()
         with self.paused():
             self.release()
