@@ -80,16 +80,16 @@ def log_oddities(trail, random):
     def log(run):
         for _ in range(150):
             links = {key: random.choice([None, "a", "b", "c"]) for key in ("task", "call", "name")}
-            trail.log(
+            draft = trail.draft(
                 random.choice(kinds if run else [*kinds, "run.start", "run.end"]),
                 random.choice([fields(), *random.sample(values, 2)]),
                 meta=fields(),
                 run=run,
                 outcome=random.choice([None, "allow", "deny", "odd"]),
                 about=random.choice([None, None, random.randrange(400)]),
-                wait=False,
                 **links,
             )
+            trail.queue(draft)
 
     runs = []
     for _ in range(2):

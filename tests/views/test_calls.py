@@ -9,7 +9,7 @@ from sealtrail.trail.calls import pair
 def paired(path, *records):
     with Trail(path) as trail:
         for kind, labels in records:
-            trail.log(kind, **labels)
+            trail.queue(trail.draft(kind, **labels))
         return [
             tuple(each and each.index for each in (work.decision, work.start, work.end))
             for work in pair(trail.query())

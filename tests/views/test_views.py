@@ -157,7 +157,7 @@ def test_each_part_of_a_run_says_what_the_whole_says(path, limit):
 def test_a_task_with_a_decision_stays_under_the_task_that_started_it(trail):
     with trail.run() as run:
         trail.log("task.start", name="outer", task="a")
-        trail.log("decision", name="inner", task="b", outcome="allow", meta={"action": "task"})
+        trail.queue(trail.draft("decision", name="inner", task="b", meta={"action": "task"}))
         trail.log("task.start", name="inner", task="b", meta={"parent_task": "a"})
         trail.log("model.call", task="b", meta={"input_tokens": 5, "cost_micro_usd": 70})
     drawn = [(depth, n.name, n.cost_micro_usd) for depth, n in run_tree(trail, run.id).walk()]

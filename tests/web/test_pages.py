@@ -322,7 +322,7 @@ def test_the_arguments_beside_a_decision_are_proved(path, dashboard, reaches, ra
     with Trail(path) as trail:
         for index in range(128):  # A stored node hides record 64 from the proof of record 63.
             kind = {63: "decision", 64: "tool.start"}.get(index, "other")
-            trail.log(kind, {"amount": 900}, outcome="flag", meta={"action": "tool"}, wait=False)
+            trail.queue(trail.draft(kind, {"amount": 900}, outcome="flag", meta={"action": "tool"}))
         row = list(trail.get(64).row)
     reaches(client := dashboard(path), "intact")
     row[BODY] = row[BODY].replace(b"900", b"9")

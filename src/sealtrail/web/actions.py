@@ -22,7 +22,9 @@ def _answer(visit: Visit, approved: bool) -> Response:
     by, request_id = _actor(visit), visit.request.path_params["id"]
     gate.answer(visit.trail, request_id, approved, by=by, reason=_field(visit, "reason"))
     if visit.scripted:
-        return JSONResponse({"message": f"{'Approved' if approved else 'Rejected'} by {by}."})
+        return JSONResponse(
+            {"message": f"{'Approved' if approved else 'Rejected'} by {by}.", "settled": True}
+        )
     return _onward(visit, "/approvals")
 
 
@@ -39,7 +41,7 @@ def resume(visit: Visit) -> Response:
 
 
 def verify(visit: Visit) -> Response:
-    if visit.holder.read_only:
+    if visit.person.read_only:
         raise HTTPException(403, "Your token is read-only, so it cannot start a check.")
     visit.watch.check_again(1.0)
     return _onward(visit, "/integrity")
@@ -49,9 +51,9 @@ def _actor(visit: Visit) -> str:
     if why := visit.why_read_only():
         raise HTTPException(403, why)
     # Ignored, a misspelt `agent` would mean every agent.
-    if visit.request.query_params or not set(visit.request.state.form) <= {"agent", "reason"}:
+    if not set(visit.request.state.form) <= {"agent", "reason"}:
         raise BadInput("Nothing was done. The only fields are `agent` and `reason`, in the body.")
-    return visit.holder.name
+    return visit.person.name
 
 
 def _field(visit: Visit, name: str) -> str:
@@ -59,4 +61,6 @@ def _field(visit: Visit, name: str) -> str:
 
 
 def _onward(visit: Visit, path: str) -> Response:
+    if visit.scripted:
+        return JSONResponse({"message": "Done."})
     return RedirectResponse(visit.request.state.base + path, 303)

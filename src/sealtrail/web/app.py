@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
@@ -13,11 +13,12 @@ from starlette.routing import Route
 
 from sealtrail.trail import Trail
 from sealtrail.trail.reading import Keys
-from sealtrail.web import actions, pages
+from sealtrail.web import actions, pages, policies
 from sealtrail.web.guard import Guard
 from sealtrail.web.render import asset
 from sealtrail.web.sessions import Sessions
-from sealtrail.web.site import Show, Visit, endpoint
+from sealtrail.web.site import Handler, endpoint
+from sealtrail.web.sso import Proxy
 from sealtrail.web.tokens import Tokens
 from sealtrail.web.watch import Watch
 
@@ -29,28 +30,37 @@ _ACTIONS = {
     "/resume": actions.resume,
     "/integrity": actions.verify,
 }
-_PAGES: dict[str, Callable[[Visit], Show | Response]] = {
-    "/": pages.overview,
-    "/runs": pages.runs,
-    "/runs/{run:path}": pages.run,
-    "/bundles/{run:path}": pages.bundle,
-    "/records/{index}": pages.record,
-    "/policies/{digest}": pages.policy,
-    "/approvals": pages.approvals,
-    "/decisions": pages.decisions,
-    "/search": pages.search,
-    "/limits": pages.limits,
-    "/memory": pages.memory,
-    "/memory/{id:path}": pages.memory_item,
-    "/integrity": pages.integrity,
-    "/stop": pages.stop,
-    "/status": pages.status,
-    "/{unknown:path}": pages.not_found,
+_PERIOD = "day since until zone"
+_CALLS = f"agent tool outcome rule {_PERIOD} before"
+# Each page, with the only parameters that it takes.
+_PAGES: dict[str, tuple[Handler, str]] = {
+    "/": (pages.overview, ""),
+    "/runs": (pages.runs, f"name meta status {_CALLS}"),
+    "/runs/{run:path}": (pages.run, "start before"),
+    "/bundles/{run:path}": (pages.bundle, "content"),
+    "/records/{index}": (pages.record, ""),
+    "/policies": (policies.listing, "before"),
+    "/policies/{digest}": (policies.policy, ""),
+    "/approvals": (pages.approvals, ""),
+    "/decisions": (pages.decisions, f"run {_CALLS}"),
+    "/search": (pages.search, f"q kind actor name run about {_PERIOD} before seen"),
+    "/limits": (pages.limits, ""),
+    "/memory": (pages.memory, "q agent tag order before skip"),
+    "/memory/{id:path}": (pages.memory_item, ""),
+    "/integrity": (pages.integrity, ""),
+    "/stop": (pages.stop, ""),
+    "/status": (pages.status, ""),
+    "/{unknown:path}": (pages.not_found, ""),
 }
 
 
 def create_app(
-    trail: Trail, tokens: Tokens, *, hosts: Iterable[str] = (), key: Keys | None = None
+    trail: Trail,
+    tokens: Tokens,
+    *,
+    hosts: Iterable[str] = (),
+    key: Keys | None = None,
+    proxy: Proxy | None = None,
 ) -> Starlette:
     """`hosts` are names to answer to besides loopback. `key` replaces the keys trusted here."""
     watch = Watch(trail, key)
@@ -64,14 +74,21 @@ def create_app(
     app = Starlette(
         routes=[
             Route("/static/{name:path}", _static),
+            Route("/healthz", _health),
             *(Route(path, endpoint(act), methods=["POST"]) for path, act in _ACTIONS.items()),
-            *(Route(path, endpoint(page)) for path, page in _PAGES.items()),
+            *(Route(path, endpoint(*page)) for path, page in _PAGES.items()),
         ],
-        middleware=[Middleware(Guard, Sessions(tokens), hosts)],
+        middleware=[Middleware(Guard, Sessions(tokens), hosts, proxy)],
         lifespan=lifespan,
     )
     app.state.trail, app.state.watch = trail, watch
     return app
+
+
+def _health(request: Request) -> Response:
+    """Whether the trail can be read. A tampered one can, and its dashboard must stay up."""
+    down = request.app.state.watch.status().status == "missing"
+    return PlainTextResponse("unavailable\n", 503) if down else PlainTextResponse("ok\n")
 
 
 async def _static(request: Request) -> Response:

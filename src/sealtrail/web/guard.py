@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, urlencode
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sealtrail.errors import BadInput
 from sealtrail.web.render import render
-from sealtrail.web.sessions import COOKIE, PREFIX, Sessions
+from sealtrail.web.sessions import COOKIE, PREFIX, Sessions, ending_cookie
+from sealtrail.web.sso import Proxy
+from sealtrail.web.tokens import Person
 
 MAX_BODY = 64 * 1024
 MAX_ADDRESS = 8 * 1024
@@ -37,10 +40,12 @@ def host_name(host: str) -> str:
 
 
 class Guard:
-    """Admits a request with `state.holder`, `state.base` and `state.form` set, or answers it."""
+    """Admits a request with `state.person`, `state.base` and `state.form` set, or answers it."""
 
-    def __init__(self, app: ASGIApp, sessions: Sessions, hosts: Iterable[str]) -> None:
-        self._app, self._sessions = app, sessions
+    def __init__(
+        self, app: ASGIApp, sessions: Sessions, hosts: Iterable[str], proxy: Proxy | None
+    ) -> None:
+        self._app, self._sessions, self._proxy = app, sessions, proxy
         self._hosts = {*LOOPBACK, *map(host_name, hosts)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,9 +59,13 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
+        if scope["path"] == "/healthz":  # A load balancer's probe may name any host.
+            return await self._app(scope, receive, send_guarded)
         request = Request(scope, receive)
         try:
             answer = self._refusal(request) or await _read_form(request) or self._door(request)
+        except BadInput as error:
+            answer = _plain(400, str(error))
         except ClientDisconnect:
             return None
         return await (answer or self._app)(scope, receive, send_guarded)
@@ -86,41 +95,65 @@ class Guard:
             form = request.state.form
             return self._sign_in(request, form.get("token", ""), form.get("next", "/"))
         if request.method == "GET" and "token" in request.query_params:
-            return self._sign_in(request, request.query_params["token"], quote(path))
+            return self._sign_in(request, request.query_params["token"], _address(request, path))
+        if (request.method, path) == ("POST", "/sign-out"):
+            return self._sign_out(request, base)
 
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            holder = self._sessions.bearer(token)
-        else:
-            holder = self._sessions.holder(base, request.headers.get("cookie", ""))
-        if holder is None or _from_elsewhere(request):
+        if (person := self._person(request, base)) is None:
+            given = request.query_params
+            onward = _address(request, path) if request.method == "GET" else "/"
             page = render(
                 "sign_in.html",
-                next=quote(path) if request.method == "GET" else "/",
-                refused="refused" in request.query_params,
+                next=given.get("refused", onward),
+                refused="refused" in given,
                 from_elsewhere=_from_elsewhere(request),
             )
             return HTMLResponse(page, 401, {"WWW-Authenticate": "Bearer"})
-        if (request.method, path) == ("POST", "/sign-out"):
-            self._sessions.end(base)
-            response = RedirectResponse("/", 303)
-            response.delete_cookie(COOKIE, base or "/")
-            return response
         scope["path"] = path
-        request.state.holder, request.state.base = holder, base
+        request.state.person, request.state.base = person, base
         return None
+
+    def _person(self, request: Request, base: str) -> Person | None:
+        # The proxy comes first, as it may pass on a bearer token of its own.
+        if self._proxy and (person := self._proxy.person(request.headers)):
+            return person
+        if _from_elsewhere(request):
+            return None
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self._sessions.bearer(token)
+        return self._sessions.person(base, request.headers.get("cookie", ""))
 
     def _sign_in(self, request: Request, token: str, onward: str) -> Response:
         """Always a redirect, so that no page has a token in its address to pass on."""
         if (session := self._sessions.begin(token)) is None:
-            return RedirectResponse("/?refused=1", 303)
+            return RedirectResponse(f"/?{urlencode({'refused': onward})}", 303)
         base, cookie = session
         response = RedirectResponse(f"{base}/{onward.lstrip('/')}", 303)
         secure = request.scope["scheme"] == "https"
-        response.set_cookie(
-            COOKIE, cookie, path=base, secure=secure, httponly=True, samesite="strict"
-        )
+        for name, value, path in (COOKIE, cookie, base), (ending_cookie(base), "1", "/sign-out"):
+            response.set_cookie(
+                name, value, path=path, secure=secure, httponly=True, samesite="strict"
+            )
         return response
+
+    def _sign_out(self, request: Request, base: str) -> Response:
+        if base:
+            ended = [base] if self._person(request, base) else []
+            response = RedirectResponse("/sign-out", 307)  # Only there are the others named.
+        else:
+            response, ended = RedirectResponse("/", 303), self._sessions.named_by(request.cookies)
+        for prefix in ended:
+            self._sessions.end(prefix)
+            response.delete_cookie(COOKIE, prefix)
+            response.delete_cookie(ending_cookie(prefix), "/sign-out")
+        return response
+
+
+def _address(request: Request, path: str) -> str:
+    """Where a request was going, without its token."""
+    query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+    return f"{quote(path)}?{query}" if query else quote(path)
 
 
 def _from_elsewhere(request: Request) -> bool:

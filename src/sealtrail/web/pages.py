@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
@@ -11,17 +11,22 @@ from starlette.responses import JSONResponse, Response
 from sealtrail import evidence, gate, views
 from sealtrail.errors import BadInput, Tampered
 from sealtrail.memory import Memory
-from sealtrail.views import Page, RunInfo, Selection
+from sealtrail.trail import Record
+from sealtrail.views import DecisionInfo, Page, RunInfo, Selection
+from sealtrail.views.decisions import OUTCOMES, WOULD_DENY
 from sealtrail.views.tree import start_of_part
 from sealtrail.web.render import render
-from sealtrail.web.search import Found, look_back
+from sealtrail.web.search import at_once, look_back
 from sealtrail.web.site import Show, Visit
 
 ROWS = 25
 RUN_RECORDS = 250
 RUN_BYTES = 8 * 2**20
 REQUESTS = 50
-_OUTCOMES = {"flag": "Flagged", "deny": "Denied", "approve": "Approved", "allow": "Allowed"}
+MAX_SKIPPED = 10_000
+COUNTED = 1000
+"""How many matches past its page a search counts, at most."""
+_FOR_REVIEW = ("flag", "deny", WOULD_DENY)
 
 
 def overview(visit: Visit) -> Show:
@@ -30,7 +35,7 @@ def overview(visit: Visit) -> Show:
         shown: dict[str, object] = {
             "overview": views.overview(trail),
             "runs": views.list_runs(trail, limit=6).items,
-            "decisions": views.list_decisions(trail, outcome=("flag", "deny"), limit=5).items,
+            "decisions": views.list_decisions(trail, outcome=_FOR_REVIEW, limit=5).items,
         }
         # Guarded functions need no run.
         shown["latest"] = [] if shown["runs"] else views.list_records(trail, limit=8).items
@@ -41,28 +46,28 @@ def overview(visit: Visit) -> Show:
 
 
 def runs(visit: Visit) -> Show:
-    name, status = visit.text("name"), visit.text("status")
     pairs = re.split(r"[,\s]+(?=[^,\s=]+\s*=)", visit.text("meta") or "")
-    metadata = views.parse_metadata(filter(None, pairs))
+    since, until = visit.period()
+    unindexed: dict[str, Any] = {
+        "name": visit.text("name"),
+        "metadata": views.parse_metadata(filter(None, pairs)),
+        "actor": visit.text("agent"),
+        "tool": visit.text("tool"),
+        "outcome": visit.choice("outcome", OUTCOMES),
+        "rule": visit.text("rule"),
+        "until": until,
+    }
+    wanted = {**unindexed, "since": since, "status": visit.choice("status", views.RUN_STATUSES)}
 
     def read(start: int, end: int | None, limit: int) -> Page[RunInfo]:
-        return views.list_runs(
-            visit.trail,
-            name=name,
-            metadata=metadata,
-            status=status,
-            limit=limit,
-            start=start,
-            before=end,
-        )
+        return views.list_runs(visit.trail, **wanted, limit=limit, start=start, before=end)
 
     size, before = visit.trail.size, visit.index("before")
-    if name or metadata:
+    if any(unindexed.values()):
         found = look_back(read, size, before, ROWS)
-    else:  # An index finds these at once, however far back they lie.
-        page = read(0, before, ROWS)
-        found = Found(page.items, page.before or 0, size, full=page.before is not None)
-    return Show("runs.html", {"found": found, "filtered": bool(name or status or metadata)})
+    else:
+        found = at_once(read(0, before, ROWS), size)
+    return Show("runs.html", {"found": found, "filtered": any(wanted.values())})
 
 
 def run(visit: Visit) -> Show:
@@ -79,9 +84,7 @@ def run(visit: Visit) -> Show:
 
 def bundle(visit: Visit) -> Response:
     run_id = views.find_run(visit.trail, visit.request.path_params["run"])
-    content = (visit.text("content") or "yes").lower()
-    if content not in ("yes", "no"):
-        raise BadInput("`content` is yes or no.")
+    content = visit.choice("content", ("yes", "no")) or "yes"
     made = evidence.bundle(visit.trail, run=run_id, content=content == "yes")
     name = f"run-{re.sub('[^A-Za-z0-9-]', '_', run_id)[:64]}.bundle.json"
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
@@ -103,30 +106,42 @@ def record(visit: Visit) -> Show:
     return Show("record.html", {"record": found, "proved": proved, "later": later, "size": size})
 
 
-def policy(visit: Visit) -> Show:
-    digest = visit.request.path_params["digest"]
-    for found in visit.trail.query("policy", text=digest):
-        if found.meta.get("policy_digest") == digest:
-            return Show("policy.html", {"record": visit.trail.get(found.index)})
-    raise HTTPException(404, "The text of that policy is not in this trail.")
-
-
 def approvals(visit: Visit) -> Show:
     requests = gate.pending(visit.trail)[:REQUESTS]
     return Show("approvals.html", {"requests": requests, "read_only": visit.why_read_only()})
 
 
 def decisions(visit: Visit) -> Show:
-    chosen = visit.text("outcome")
-    page = views.list_decisions(
-        visit.trail, outcome=chosen or ("flag", "deny"), limit=ROWS, before=visit.index("before")
-    )
+    run_id, (since, until) = visit.text("run"), visit.period()
+    chosen = visit.choice("outcome", (*OUTCOMES, "any"))
+    wanted: dict[str, Any] = {
+        "run": views.find_run(visit.trail, run_id) if run_id else None,
+        "actor": visit.text("agent"),
+        "name": visit.text("tool"),
+        "rule": visit.text("rule"),
+        "since": since,
+        "until": until,
+    }
+    outcome = None if chosen == "any" else chosen or _FOR_REVIEW
+
+    def read(start: int, end: int | None, limit: int) -> Page[DecisionInfo]:
+        return views.list_decisions(
+            visit.trail, outcome=outcome, **wanted, limit=limit, start=start, before=end
+        )
+
     counts = visit.trail.summary()["decisions"]
-    return Show("decisions.html", {"page": page, "counts": counts, "outcomes": _OUTCOMES})
+    size, before = visit.trail.size, visit.index("before")
+    # No index tells rules apart, nor denials from those of shadow mode.
+    if wanted["rule"] or (chosen in ("deny", WOULD_DENY) and WOULD_DENY in counts):
+        found = look_back(read, size, before, ROWS)
+    else:
+        found = at_once(read(0, before, ROWS), size)
+    filtered = any(wanted.values())
+    return Show("decisions.html", {"found": found, "counts": counts, "filtered": filtered})
 
 
 def search(visit: Visit) -> Show:
-    run_id, since, until = visit.text("run"), visit.text("since"), visit.text("until")
+    run_id, (since, until) = visit.text("run"), visit.period()
     selection = Selection(
         kind=visit.text("kind"),
         actor=visit.text("actor"),
@@ -134,18 +149,21 @@ def search(visit: Visit) -> Show:
         run=views.find_run(visit.trail, run_id) if run_id else None,
         about=visit.index("about"),
         text=visit.text("q"),
-        since=views.parse_time(since) if since else None,
-        until=views.parse_time(until, end=True) if until else None,
+        since=since,
+        until=until,
     )
-    found = look_back(
-        lambda start, end, limit: views.list_records(
-            visit.trail, selection.within(start, end), limit=limit
-        ),
-        visit.trail.size,
-        visit.index("before"),
-        ROWS,
-    )
-    return Show("search.html", {"found": found, "filtered": bool(selection.given)})
+
+    def read(start: int, end: int, limit: int) -> Page[Record]:
+        return views.list_records(visit.trail, selection.within(start, end), limit=limit)
+
+    found = look_back(read, visit.trail.size, visit.index("before"), ROWS)
+    seen = matches = visit.number("seen") + len(found.items)
+    uncounted = found.before
+    if selection.given and found.full:
+        rest = look_back(read, found.size, found.before, COUNTED)
+        matches, uncounted = seen + len(rest.items), rest.before
+    counts = {"seen": seen, "matches": matches, "all_counted": not uncounted}
+    return Show("search.html", {"found": found, "filtered": bool(selection.given), **counts})
 
 
 def limits(visit: Visit) -> Show:
@@ -155,15 +173,19 @@ def limits(visit: Visit) -> Show:
 def memory(visit: Visit) -> Show:
     memories = Memory(visit.trail)
     words, agent, tag = visit.text("q"), visit.text("agent"), visit.text("tag")
-    before = None
+    order, skip = visit.choice("order", ("important",)), visit.number("skip")
+    if skip > MAX_SKIPPED:
+        raise BadInput(f"Only the best {MAX_SKIPPED:,} can be paged through. Narrow the search.")
     if words:
-        items = memories.search(words, ROWS, agent, tag)
-    elif visit.text("order") == "important":
-        items = memories.important(ROWS, agent, tag)
+        items = memories.search(words, skip + ROWS + 1, agent, tag)[skip:]
+    elif order:
+        items = memories.important(skip + ROWS + 1, agent, tag)[skip:]
     else:
         items = memories.recent(ROWS + 1, agent, tag, before=visit.index("before"))
-        before = items[ROWS - 1].index if len(items) > ROWS else None
-    return Show("memory.html", {"page": Page(items[:ROWS], before), "total": len(memories)})
+    onward = None
+    if len(items) > ROWS:
+        onward = {"skip": skip + ROWS} if words or order else {"before": items[ROWS - 1].index}
+    return Show("memory.html", {"items": items[:ROWS], "onward": onward, "total": len(memories)})
 
 
 def memory_item(visit: Visit) -> Show:
@@ -199,6 +221,7 @@ def status(visit: Visit) -> Response:
             "waiting": frame["waiting"],
             "stopped": bool(frame["stops"]),
             "badge": render("badge.html", **frame),
+            "banners": render("banners.html", **frame),
         }
     )
 

@@ -10,21 +10,21 @@ from decimal import Decimal
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from itertools import groupby
 from pathlib import PurePath
 from urllib.parse import parse_qs, quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from sealtrail.text import count, visible
+from sealtrail.text import count, dollars, visible
 from sealtrail.trail import Record
 from sealtrail.views import Node, RunTree, words
 
 _MICROSECOND = timedelta(microseconds=1)
+_SPACES = re.compile("[\xa0\u2009\u202f\u3000]|\r\n")
 _TONES = {
     "good": "intact finished allow allowed approve approved valid",
-    "warn": "flag waiting paused untrusted incomplete expired withdrawn",
+    "warn": "flag would_deny waiting paused untrusted incomplete expired withdrawn",
     "bad": "tampered failed deny denied rejected stopped altered",
     "busy": "unfinished",
 }
@@ -50,15 +50,10 @@ def title_of(location: str) -> str:
 
 def marked(text: str) -> Markup:
     """Text with its unseen characters spelled out, and marked so that no text can pose as one."""
-    if visible(text, keep_lines=True) == text:
-        return escape(text)
-    unseen = {each for each in set(text) if visible(each, keep_lines=True) != each}
-    return Markup().join(
-        Markup('<mark class="unseen">{}</mark>').format(visible("".join(run)))
-        if hidden
-        else "".join(run)
-        for hidden, run in groupby(text, unseen.__contains__)
-    )
+    # Escaping comes first, and adds only ASCII. A spelling has no markup in it.
+    spell = '<mark class="unseen">{}</mark>'.format
+    html = visible(str(escape(text)), keep_lines=True, spell=spell)
+    return Markup(html.replace('</mark><mark class="unseen">', ""))
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ def waterfall(tree: RunTree) -> tuple[list[Bar], int]:
     span = max([1, *map(sum, zip(starts, lengths, strict=True))])
     bars = []
     for (depth, node), start, length in zip(rows, starts, lengths, strict=True):
-        if node.status in ("unfinished", "waiting", "unknown"):
+        if node.status in ("unfinished", "waiting"):
             length = span - start
         left = min(100 * start / span, 99.4)
         bars.append(Bar(node, depth, round(left, 2), round(max(100 * length / span, 0.6), 2)))
@@ -106,8 +101,9 @@ def _number(amount: int | Decimal | None) -> str:
     return "" if amount is None else f"{amount:,}"
 
 
-def _moment(time: datetime | None) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S}" if time else ""
+def _moment(time: datetime, digits: int = 0) -> str:
+    """With that many digits of a second's fraction."""
+    return f"{time:%Y-%m-%d %H:%M:%S.%f}"[: 20 + digits].rstrip(".") + " UTC"
 
 
 def _query(given: Mapping[str, object], **changes: object) -> str:
@@ -116,28 +112,33 @@ def _query(given: Mapping[str, object], **changes: object) -> str:
 
 def _message(text: str) -> Markup:
     """One of sealtrail's messages, whose commands are in backticks."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", marked(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(marked(text))))
 
 
 def _has_unseen(value: object) -> bool:
-    return any(visible(text, keep_lines=True) != text for text in _texts(value))
+    """An unusual space is marked, but is too common in ordinary text to raise an alarm."""
+    texts = (_SPACES.sub(" ", text) for text in _texts(value))
+    return any(visible(text, keep_lines=True) != text for text in texts)
 
 
 def _texts(value: object) -> Iterator[str]:
-    """Each key and text in a JSON value, in order."""
+    """Each key, text and number in a JSON value, in order."""
     stack = [value]
     while stack:
         part = stack.pop()
         if isinstance(part, str):
             yield part
+        elif isinstance(part, int | float):
+            yield words.json_text(part)
         elif isinstance(part, dict | list | tuple):
             stack += reversed(part.items() if isinstance(part, dict) else part)
 
 
 def _excerpt(record: Record, sought: str) -> Markup | None:
-    """The place in a record's content that a search found."""
+    """The place in a record that a search found."""
     pattern = re.compile(re.escape(sought), re.IGNORECASE)
-    for text in _texts(record.content):
+    source = record.provenance and list(record.provenance.to_dict().values())
+    for text in _texts([record.content, record.meta, source]):
         if found := pattern.search(text):
             start, end = found.span()
             before = ("…" if start > 60 else "") + text[max(start - 60, 0) : start]
@@ -161,6 +162,7 @@ def _environment() -> Environment:
         absence=words.absence,
         compact=_compact,
         count=count,
+        dollars=dollars,
         duration=words.duration,
         excerpt=_excerpt,
         gist=words.gist,

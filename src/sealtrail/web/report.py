@@ -17,6 +17,7 @@ from sealtrail.trail import Problem, Trail, Verdict
 from sealtrail.trail.reading import Keys
 from sealtrail.trail.scan import Progress
 from sealtrail.views import Selection
+from sealtrail.views.policies import policies_of_run
 from sealtrail.views.tree import MAX_BYTES
 from sealtrail.web.render import asset, render, title_of
 from sealtrail.web.shown import records_in, why_unproved
@@ -88,6 +89,11 @@ def _readers(trail: Trail, run: str | None) -> dict[str, Callable[[], object]]:
     def records(**filters: Any) -> views.Page[Any]:
         return views.list_records(trail, replace(Selection(run=run), **filters), limit=ROWS)
 
+    def policies() -> views.Page[Any]:
+        if run:
+            return policies_of_run(trail, run, ROWS)
+        return views.list_records(trail, Selection("policy"), limit=POLICIES)
+
     return {
         "overview": lambda: views.overview(trail),
         "summary": lambda: trail.summary(run),
@@ -96,12 +102,12 @@ def _readers(trail: Trail, run: str | None) -> dict[str, Callable[[], object]]:
         "tasks": lambda: views.list_tasks(trail, run=run, limit=ROWS),
         "timelines": timelines,
         "decisions": lambda: views.list_decisions(
-            trail, outcome=("flag", "deny", "approve"), run=run, limit=ROWS
+            trail, outcome=("flag", "deny", "would_deny", "approve"), run=run, limit=ROWS
         ),
         "approvals": lambda: records(kind=("approval.request", "approval.answer")),
         "sources": lambda: records(provenance=("valid", "incomplete")),
         "findings": lambda: evidence.findings(trail, run),
-        "policies": lambda: views.list_records(trail, Selection("policy"), limit=POLICIES),
+        "policies": policies,
         "notes": lambda: records(kind=("annotation", "erasure", "stop", "resume")),
         "loose": lambda: views.Page([]) if run else records(run=""),
     }

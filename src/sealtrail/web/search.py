@@ -25,6 +25,11 @@ class Found(Generic[T]):
     """It stopped for want of room, not of time."""
 
 
+def at_once(page: Page[T], size: int) -> Found[T]:
+    """What an index found, however far back it lies."""
+    return Found(page.items, page.before or 0, size, full=page.before is not None)
+
+
 def look_back(
     read: Callable[[int, int, int], Page[T]], size: int, before: int | None, limit: int
 ) -> Found[T]:

@@ -3,15 +3,19 @@
 A browser sends a host's cookies to every port of it. So each session lives under a random path,
 and its cookie is bound to that path: another server on this host cannot name the path, and the
 path alone, as in a shared link, opens nothing.
+
+A second cookie, sent only to /sign-out, can do nothing but end its session. With those, signing
+out ends every session that the browser has.
 """
 
 from __future__ import annotations
 
 import re
 import secrets
+from collections.abc import Container
 from dataclasses import dataclass
 
-from sealtrail.web.tokens import Holder, Tokens, digest
+from sealtrail.web.tokens import Person, Tokens, digest
 
 COOKIE = "sealtrail"
 PREFIX = re.compile(r"/s/[0-9a-f]{24}(?=/|$)")
@@ -30,8 +34,8 @@ class Sessions:
         self._tokens = tokens
         self._open: dict[str, _Session] = {}
 
-    def bearer(self, token: str) -> Holder | None:
-        return self._tokens.holder(digest(token))
+    def bearer(self, token: str) -> Person | None:
+        return self._tokens.person(digest(token))
 
     def begin(self, token: str) -> tuple[str, str] | None:
         """A new session's path and cookie, if the token is good."""
@@ -44,13 +48,21 @@ class Sessions:
             self.end(oldest)
         return prefix, cookie
 
-    def holder(self, prefix: str, cookies: str) -> Holder | None:
+    def person(self, prefix: str, cookies: str) -> Person | None:
         """Another port can plant a cookie of the same name, so each one in the header is tried."""
         session = self._open.get(prefix)
         offered = re.findall(rf"(?:^|;)\s*{COOKIE}=(\w+)", cookies)
         if session and session.cookie in map(digest, offered):
-            return self._tokens.holder(session.token)
+            return self._tokens.person(session.token)
         return None
 
     def end(self, prefix: str) -> None:
         self._open.pop(prefix, None)
+
+    def named_by(self, cookies: Container[str]) -> list[str]:
+        """The paths of the sessions whose ending cookies are among these."""
+        return [prefix for prefix in self._open if ending_cookie(prefix) in cookies]
+
+
+def ending_cookie(prefix: str) -> str:
+    return f"{COOKIE}-end-{digest(prefix)[:24]}"

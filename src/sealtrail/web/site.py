@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone, tzinfo
 from functools import wraps
 from hashlib import sha256
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -16,13 +19,14 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from sealtrail import gate
 from sealtrail.errors import BadInput, KeyProblem, NoTrail, SealtrailError, Tampered
 from sealtrail.trail import Trail
-from sealtrail.views import NoSuchRun
+from sealtrail.views import NoSuchRun, parse_time
 from sealtrail.web.render import render, title_of
 from sealtrail.web.shown import any_part_altered, records_in
-from sealtrail.web.tokens import Holder
+from sealtrail.web.tokens import Person
 from sealtrail.web.watch import Watch
 
-_WITHOUT_DATABASE = ("/status", "/integrity")
+_WITHOUT_DATABASE = ("/status", "/integrity", "/metrics")
+_CLOCK = re.compile(r"(?<![+\d-])\d\d?:\d\d(:\d\d)?")
 _FAILURES: list[tuple[type[SealtrailError], int, str]] = [
     (Tampered, 409, "This part of the trail is damaged"),
     (NoTrail, 409, "The trail is no longer there"),
@@ -48,7 +52,7 @@ class Visit:
     request: Request
     trail: Trail
     watch: Watch
-    holder: Holder
+    person: Person
 
     def text(self, name: str) -> str | None:
         return self.request.query_params.get(name, "").strip() or None
@@ -59,13 +63,55 @@ class Visit:
             raise BadInput(f"`{name}` is the number of a record, not {text[:40]!r}.")
         return int(text) if text else None
 
+    def number(self, name: str) -> int:
+        text = self.text(name) or "0"
+        if not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise BadInput(f"`{name}` is a whole number, not {text[:40]!r}.")
+        return int(text)
+
+    def choice(self, name: str, choices: Sequence[str]) -> str | None:
+        text = (self.text(name) or "").lower()
+        if text and text not in choices:
+            raise BadInput(f"`{name}` is one of {', '.join(choices)}, not {text[:40]!r}.")
+        return text or None
+
+    def period(self) -> tuple[datetime | None, datetime | None]:
+        """From `since` to `until`, or the one `day`. Both ends are included, as they are shown."""
+        day, since, until = map(self.text, ("day", "since", "until"))
+        if day and (since or until):
+            raise BadInput("Give either `day`, or `since` and `until`.")
+        since, until = day or since, day or until
+        start = parse_time(since, zone=self._zone()) if since else None
+        end = parse_time(until, zone=self._zone(), end=True) if until else None
+        if end and (clock := _CLOCK.search(until or "")) and not end.microsecond:
+            end += timedelta(seconds=1 if clock[1] else 60) if end.year < 9999 else timedelta()
+        return start, end
+
+    def _zone(self) -> tzinfo:
+        """A page's script shows times in the reader's zone, and names it. Otherwise it is UTC."""
+        name = self.text("zone")
+        try:
+            return ZoneInfo(name) if name else timezone.utc
+        except (KeyError, ValueError, OSError):
+            raise BadInput(f"`zone` is a name such as Europe/Paris, not {name!r:.60}.") from None
+
+    def require_only(self, known: Sequence[str]) -> None:
+        """Were a misspelt filter ignored, the whole list would pass for the answer."""
+        given = self.request.query_params
+        for name in given:
+            if name not in known:
+                takes = f"It takes {', '.join(known)}." if known else "It takes none."
+                raise BadInput(f"This address has no parameter `{name[:40]}`. {takes}")
+            if len(given.getlist(name)) > 1:
+                raise BadInput(f"Give `{name}` only once.")
+
     @property
     def scripted(self) -> bool:
         """The page's own script asks, and no person waits for the answer to be drawn."""
         return "x-live" in self.request.headers
 
     def why_read_only(self) -> str | None:
-        if self.holder.read_only:
+        if self.person.read_only:
             return "Your token is read-only. Ask for one that can answer."
         if self.trail.readonly:
             return "This server was started with --read-only."
@@ -92,7 +138,7 @@ class Visit:
             "base": self.request.state.base,
             "path": self.request.scope["path"],
             "given": dict(self.request.query_params),
-            "holder": self.holder,
+            "person": self.person,
             "trail_name": title_of(self.trail.location),
             "location": self.trail.location,
             "integrity": integrity,
@@ -109,16 +155,20 @@ class Visit:
 
     def explain(self, status: int, heading: str, message: str) -> Response:
         if self.scripted and self.request.method == "POST":
-            return JSONResponse({"message": message}, status)
+            return JSONResponse({"message": message, "settled": status == 409}, status)
         return self.respond(Show("error.html", {"heading": heading, "message": message}, status))
 
 
-def endpoint(page: Callable[[Visit], Show | Response]) -> Callable[[Request], Response]:
+Handler = Callable[[Visit], Show | Response]
+
+
+def endpoint(page: Handler, parameters: str = "") -> Callable[[Request], Response]:
     @wraps(page)
     def handle(request: Request) -> Response:
         shared = request.app.state
-        visit = Visit(request, shared.trail, shared.watch, request.state.holder)
+        visit = Visit(request, shared.trail, shared.watch, request.state.person)
         try:
+            visit.require_only(parameters.split())
             if request.scope["path"] not in _WITHOUT_DATABASE:
                 visit.watch.require_database()
             result = page(visit)

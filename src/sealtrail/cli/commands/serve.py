@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import Annotated
@@ -9,9 +10,11 @@ from typing import Annotated
 import typer
 
 from sealtrail.cli.common import KeyOption, TrailArgument, flag, open_trail, option, say
+from sealtrail.errors import BadInput
 from sealtrail.extras import needs_extra
 
 app = typer.Typer()
+_SSO = "Single sign-on, with SEALTRAIL_PROXY_SECRET"
 
 
 @app.command()
@@ -28,20 +31,34 @@ def serve(
     named_only: Annotated[
         bool, flag("--named-only", help="Print no token: admit only those of `tokens add`.")
     ] = False,
+    identity_header: Annotated[
+        str | None,
+        option("NAME", "The header in which an SSO proxy names the person.", rich_help_panel=_SSO),
+    ] = None,
+    roles_header: Annotated[
+        str | None, option("NAME", "The header that lists their roles.", rich_help_panel=_SSO)
+    ] = None,
     key: KeyOption = None,
 ) -> None:
     """Serve the dashboard: runs as they happen, the approvals inbox and the stop switch."""
     with needs_extra("dashboard", "The dashboard"):
         from sealtrail.web import server
         from sealtrail.web.app import create_app
+        from sealtrail.web.sso import SECRET_VARIABLE, Proxy
     from sealtrail.gate.approvals import current_user
     from sealtrail.trail.keys import parse_verifiers
     from sealtrail.web.tokens import Tokens
 
+    if roles_header and not identity_header:
+        raise BadInput("--roles-header needs --identity-header, to say whose roles they are.")
+    secret = os.environ.get(SECRET_VARIABLE, "")
+    proxy = Proxy(identity_header, roles_header, secret) if identity_header else None
     trusted = parse_verifiers(key) if key else None
     with open_trail(location, write=not read_only) as trail, server.listen(host, port) as listener:
         tokens = Tokens(trail)
-        dashboard = create_app(trail, tokens, hosts=[host, *(allow_host or ())], key=trusted)
+        dashboard = create_app(
+            trail, tokens, hosts=[host, *(allow_host or ())], key=trusted, proxy=proxy
+        )
         address = server.address(listener)
         if not named_only:
             address += f"?token={tokens.add_unsaved(current_user())}"

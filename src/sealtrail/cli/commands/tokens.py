@@ -12,6 +12,7 @@ from sealtrail.cli.common import (
     argument,
     flag,
     open_trail,
+    option,
     print_json,
     say,
 )
@@ -27,6 +28,10 @@ Name = Annotated[str, argument("NAME", "The trail names them so.")]
 def add(
     location: TrailArgument,
     name: Name,
+    role: Annotated[
+        list[str] | None,
+        option("ROLE", "A role to answer in, or `operator` to resume. May be repeated.", "--role"),
+    ] = None,
     read_only: Annotated[
         bool, flag("--read-only", help="They can look, but not answer, stop or resume.")
     ] = False,
@@ -35,10 +40,11 @@ def add(
     """Print a new token for one person. It cannot be shown again."""
     from sealtrail.web.tokens import Tokens
 
+    roles = [each.strip() for typed in role or () for each in typed.split(",")]
     with open_trail(location) as trail:
-        token = Tokens(trail).add(name, read_only=read_only)
+        token = Tokens(trail).add(name, read_only=read_only, roles=roles)
     if as_json:
-        print_json({"name": name, "read_only": read_only, "token": token})
+        print_json({"name": name, "read_only": read_only, "roles": roles, "token": token})
     else:
         say(token)
         say(f"Give that to {name}, to sign in with. It cannot be shown again.", stderr=True)
@@ -57,6 +63,7 @@ def list_holders(location: TrailArgument, as_json: JsonOption = False) -> None:
         return print_json(msgspec.to_builtins(holders))
     lines = [
         f"{each.created:%Y-%m-%d}  {'read-only' if each.read_only else 'approver '}  {each.name}"
+        + (f"  ({', '.join(each.roles)})" if each.roles else "")
         for each in holders
     ]
     return say("\n".join(lines) or "Nobody holds a token for this trail.", lines=True)

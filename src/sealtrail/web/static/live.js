@@ -4,6 +4,7 @@ const $ = (selector, within = document) => within.querySelector(selector);
 const SESSION = /^\/s\/[0-9a-f]{24}/;
 const POLL_MS = 1000;
 const ARMING_MS = 800;
+const SLOW_MS = 3000;
 const PATIENCE_MS = 20000;
 const PAGE_ROWS = 25;
 const LIVE = { "X-Live": "1" };
@@ -18,9 +19,37 @@ function findSession() {
   const arrival = document.body.dataset.arrival;
   const here = location.pathname.match(SESSION)?.[0] ?? "";
   const own = localStorage.getItem("session");
-  const onward = location.pathname.slice(here.length) + location.search;
+  const onward = location.pathname.slice(here.length) + location.search + location.hash;
+  $("[name=next]").value += location.hash;
   if (arrival === "elsewhere") location.replace(location.origin + (here || own || "") + onward);
   else if (arrival === "direct" && own && own !== here) location.replace(own + onward);
+}
+
+// The server writes every time in UTC. The offset is each time's own, so it can be searched for.
+function localize(within) {
+  const two = (number) => String(number).padStart(2, "0");
+  for (const each of within.querySelectorAll("[data-time]")) {
+    const time = new Date(each.dataset.time);
+    const ahead = -Math.round(time.getTimezoneOffset());
+    if (!ahead) continue;
+    const [day, clock] = new Date(time.getTime() + ahead * 60000).toISOString().split(/[T.]/);
+    const [hours, minutes] = [Math.floor(Math.abs(ahead) / 60), Math.abs(ahead) % 60];
+    const zone = `UTC${ahead < 0 ? "-" : "+"}${hours}${minutes ? `:${two(minutes)}` : ""}`;
+    each.title = each.dataset.time;
+    each.textContent = each.textContent.replace(
+      /([\d-]{10} )?[\d:]{8}(\.\d+)? UTC(?![+-])/,
+      (_, dated, fraction) => `${dated ? `${day} ` : ""}${clock}${fraction ?? ""} ${zone}`,
+    );
+  }
+}
+
+// Times that are typed are read in the same zone, unless the address already gave some in another.
+function nameZone() {
+  const field = $("[name=zone]");
+  const given = new URLSearchParams(location.search);
+  if (!field || ["day", "since", "until"].some((name) => given.get(name))) return;
+  field.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  for (const each of document.querySelectorAll(".zone")) each.textContent = field.value;
 }
 
 function toast(text, action, act) {
@@ -39,9 +68,11 @@ async function fetchPage(address) {
   const response = await fetch(address, { headers: LIVE });
   const fresh = $("#page", new DOMParser().parseFromString(await response.text(), "text/html"));
   if (!fresh) throw new Error("That was not a page.");
+  localize(fresh);
   return fresh;
 }
 
+localize(document);
 let drawn = page?.innerHTML;
 let held = null;
 let pointer = "";
@@ -50,19 +81,26 @@ let movedAt = -Infinity;
 function inUse() {
   const selection = getSelection();
   return (
-    page.contains(document.activeElement) ||
+    $(".sending", page) ||
     (!selection.isCollapsed && selection.containsNode(page, true)) ||
-    (pointer === "mouse" && $(":is(a, button, summary, tbody tr):hover", page)) ||
+    (pointer === "mouse" && $(":is(a, button):hover", page)) ||
     performance.now() - movedAt < 1000
   );
 }
 
 function draw() {
   const open = [...page.querySelectorAll("details[open]")].map((each) => each.id);
+  const focused = page.contains(document.activeElement) && identify(document.activeElement);
   drawn = held.innerHTML;
   page.replaceChildren(...held.childNodes);
   for (const id of open) document.getElementById(id)?.setAttribute("open", "");
+  const controls = focused ? [...page.querySelectorAll("a, button, summary")] : [];
+  controls.find((each) => identify(each) === focused)?.focus({ preventScroll: true });
   held = null;
+}
+
+function identify(control) {
+  return [control.closest("[id]").id, control.tagName, control.getAttribute("href")].join(" ");
 }
 
 // A card keeps its place and size for as long as the page is open, so that no other card's
@@ -73,6 +111,13 @@ function settle(card, message) {
   $("output", card).value = message;
 }
 
+// A card that has just appeared or moved takes no click for a moment.
+function arm(card) {
+  const buttons = [...card.querySelectorAll("button:enabled")];
+  for (const each of buttons) each.disabled = true;
+  pause(ARMING_MS).then(() => buttons.forEach((each) => (each.disabled = false)));
+}
+
 function updateInbox(fresh) {
   const inbox = $("#inbox");
   if (!$("#inbox", fresh)) return; // It cannot be read just now, and the status says why.
@@ -81,38 +126,51 @@ function updateInbox(fresh) {
   }
   for (const card of fresh.querySelectorAll(".request")) {
     if (document.getElementById(card.id)) continue;
-    const fields = $("fieldset", card);
-    if (!fields.disabled) {
-      fields.disabled = true;
-      pause(ARMING_MS).then(() => (fields.disabled = card.classList.contains("settled")));
-    }
+    arm(card);
     $(".empty", inbox)?.remove();
     inbox.append(card);
   }
 }
 
-async function answer(event) {
-  event.preventDefault();
+// Sends a form in the background, so that its progress and any error show beside its button.
+async function send(event) {
   const form = event.target;
+  const output = $("output", form);
+  if (!output) return;
+  event.preventDefault();
   const card = form.closest(".request");
-  if (card.classList.contains("sending")) return;
-  card.classList.add("sending");
+  const box = card ?? form;
+  if (box.classList.contains("sending")) return;
+  box.classList.add("sending");
+  const say = (message, failed) => {
+    output.value = message;
+    output.classList.toggle("bad", Boolean(failed));
+  };
+  say("Sending…");
+  const slow = setTimeout(say, SLOW_MS, "Still waiting for the trail, which is busy…");
   try {
     const response = await fetch(event.submitter.getAttribute("formaction") ?? form.action, {
       method: "POST",
       headers: LIVE,
       body: new URLSearchParams(new FormData(form)),
     });
-    if (response.status === 401) return settle(card, "You are signed out. Nothing was answered.");
-    const { message } = await response.json();
-    if (response.ok || response.status === 409) settle(card, message);
-    else $("output", card).value = message;
-    card.tabIndex = -1;
-    if (card.classList.contains("settled")) card.focus({ preventScroll: true });
+    if (response.status === 401) return say("You are signed out. Nothing was done.", true);
+    const json = response.headers.get("content-type")?.includes("json");
+    if (!json && response.status >= 500) throw new Error("A proxy may have given up.");
+    const { message, settled } = json ? await response.json() : { message: await response.text() };
+    say(message, !response.ok);
+    if (card && settled) {
+      settle(card, message);
+      card.tabIndex = -1;
+      card.focus({ preventScroll: true });
+    } else if (response.ok && !card) {
+      location.reload();
+    }
   } catch {
-    $("output", card).value = "No reply came. Reload to see whether this was answered.";
+    say("No reply came. Reload to see whether this was done.", true);
   } finally {
-    card.classList.remove("sending");
+    clearTimeout(slow);
+    box.classList.remove("sending");
   }
 }
 
@@ -127,7 +185,7 @@ async function seek() {
       if (!location.search.includes("before=")) $("a[rel=first]", fresh)?.remove();
       if ($("tbody", page) && $("#reach", fresh)) {
         $("tbody", page).append(...fresh.querySelectorAll("tbody tr"));
-        $("#reach").replaceWith($("#reach", fresh));
+        for (const id of ["#reach", "#count"]) $(id)?.replaceWith($(id, fresh));
       } else {
         page.replaceChildren(...fresh.childNodes);
       }
@@ -137,9 +195,17 @@ async function seek() {
   }
 }
 
+function fill(box, html) {
+  if (box.dataset.html === html) return;
+  box.innerHTML = box.dataset.html = html;
+  localize(box);
+}
+
 function showStatus(status) {
-  const badge = $("#badge");
-  if (badge.dataset.html !== status.badge) badge.innerHTML = badge.dataset.html = status.badge;
+  const top = page.offsetTop;
+  fill($("#badge"), status.badge);
+  fill($("#banners"), status.banners);
+  if (page.offsetTop !== top) page.querySelectorAll(".request").forEach(arm);
   $("#waiting").dataset.count = status.waiting;
   $("#waiting").textContent = status.waiting < 100 ? status.waiting : "99+";
   $("#switch").classList.toggle("stopped", status.stopped);
@@ -147,8 +213,7 @@ function showStatus(status) {
 }
 
 function showUnknown(word) {
-  $("#badge").dataset.html = "";
-  $("#badge").innerHTML = `<span class="state plain"><b>${word}</b></span>`;
+  fill($("#badge"), `<span class="state plain"><b>${word}</b></span>`);
 }
 
 async function poll() {
@@ -169,13 +234,8 @@ async function poll() {
     else held = fresh.innerHTML === drawn ? null : fresh;
   }
   if (held && !inUse()) draw();
-  if (status.integrity === "tampered" && !$(".bad:is([role=alert], .verdict)", page)) {
-    toast("This trail was tampered with.", "See why", () => location.assign(`${base}/integrity`));
-  } else if (held) {
-    toast("There is new activity.", "Show it", () => (held && draw(), toast("")));
-  } else {
-    toast("");
-  }
+  if (held) toast("There is new activity.", "Show it", () => (held && draw(), toast("")));
+  else toast("");
 }
 
 async function keepPolling() {
@@ -189,13 +249,17 @@ async function keepPolling() {
 }
 
 if (page) {
+  addEventListener("beforeprint", () => {
+    for (const each of page.querySelectorAll(".waterfall details")) each.open = true;
+  });
   for (const type of ["pointermove", "pointerdown"]) {
     page.addEventListener(type, (event) => {
       pointer = event.pointerType;
       movedAt = performance.now();
     });
   }
-  $("#inbox")?.addEventListener("submit", answer);
+  $("main").addEventListener("submit", send);
+  nameZone();
   keepPolling();
   seek();
   if (base) localStorage.setItem("session", base);
