@@ -8,7 +8,9 @@ from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePosixPath
 from types import FunctionType, ModuleType
+from typing import NamedTuple
 
+import attrs
 import pytest
 
 from sealtrail.errors import BadInput, PolicyError
@@ -35,6 +37,15 @@ def truth(policy, **args):
 
 @dataclass
 class Order:
+    total: float
+
+
+class TupleOrder(NamedTuple):
+    total: float
+
+
+@attrs.define
+class AttrsOrder:
     total: float
 
 
@@ -70,11 +81,18 @@ EXTENSION = {"__extn": {"fn": "ip", "arg": "SECRET"}}
         ("$a has b", "SECRET", None),
         ("context.args has a && $a > 1", None, False),
         ("false && $a > 1", "SECRET", False),
-        ("$a.total > 1", Order(1.5), True),
+        *[("$a.total > 1", order(1.5), True) for order in (Order, TupleOrder, AttrsOrder)],
+        ("$a == {total: 2}", TupleOrder(2), True),
         ('$a == decimal("19.99")', 19.99, True),
         ('decimal($a).greaterThan(decimal("1.5"))', "1.51", True),
         ('$a * 3 == decimal("0.3")', 0.1, True),
-        ("$a * $a > 1", 2**62, None),
+        ("$a * $a > 1", 2**62, True),
+        pytest.param("$a * $a > 1", 10**3000, None, id="huge"),
+        ("$a + 50 <= 100", 0.07 * 0.1, True),
+        ("50 + (if context.args has a then $a else 0) <= 100", 0.07 * 0.1, True),
+        ("$a + 1 > 1", "SECRET", None),
+        ('duration("2h").toHours() * $a > 2', 1.5, True),
+        ('duration("2h").toHours() * $a > 2', Decimal("1E+999999999"), None),
         ("$a == principal", ENTITY, None),
         ('$a in [Agent::"agent"]', ENTITY, None),
         ("$a == $a", ENTITY, True),
@@ -125,22 +143,7 @@ def test_numbers_agree_with_exact_fractions(depth):
             if (found := truth(policy, **args)) is not None:
                 judged += 1
                 assert found == ORDERS.get(sign, operator.eq)(f(args), g(args)), (text, args)
-    assert judged == 3000 if depth == 0 else judged > 1500
-
-
-def test_like_agrees_with_cedar():
-    """Cedar itself matches whatever is not read straight from the context."""
-    rng, matched = random.Random(0), 0
-    parts = ["a", "ab", "é", "*", "*", "*", r"\*", r"\n", r"\0", r"\\", r"\u{1F600}", r"\u{2a}"]
-    for _ in range(150):
-        pattern = "".join(rng.choices(parts, k=rng.randrange(6)))
-        ours = forbidding(f'$a like "{pattern}"')
-        cedars = forbidding(f'(if true then $a else $a) like "{pattern}"')
-        for _ in range(30):
-            text = "".join(rng.choices("aaabbé*\n\0\\\U0001f600", k=rng.randrange(6)))
-            assert truth(ours, a=text) is truth(cedars, a=text), (pattern, text)
-            matched += truth(ours, a=text)
-    assert matched > 300
+    assert judged == 3000
 
 
 def test_a_remembered_answer_fits_each_call():
@@ -160,7 +163,7 @@ def test_remembered_answers_are_few_and_hold_no_argument():
             if id(item) not in found and not isinstance(item, type | ModuleType | FunctionType):
                 found[id(item)] = item
                 ahead += gc.get_referents(item)
-        return [item for item in found.values() if isinstance(item, str | bytes)]
+        return [item for item in found.values() if isinstance(item, str | bytes | tuple)]
 
     policy = forbidding('$a == "x" || ip($b).isLoopback()')
     for n in range(6000):

@@ -1,9 +1,12 @@
+from collections.abc import Mapping
+from datetime import datetime
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from sealtrail.errors import PolicyError
-from sealtrail.policy import Limit, Policy
+from sealtrail.policy import Limit, Policy, Unavailable, clock
 
 ALL = "permit (principal, action, resource);\n"
 MODELS = '(principal, action == Action::"model", resource)'
@@ -75,3 +78,85 @@ def test_only_rules_that_name_model_calls_judge_them():
     ]
     assert outcomes == ["allow", "deny", "deny"]
     assert policy.evaluate("tool", "a", "t", {}).rules == ()
+
+
+def when(condition, tool="t"):
+    return f'permit (principal, action, resource == Tool::"{tool}") when {{ {condition} }};'
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles", "Asia/Kolkata", "UTC"])
+@pytest.mark.parametrize("hour", [0, 23])
+def test_now_agrees_with_its_siblings_and_stays_an_instant(zone, hour):
+    now = datetime(2027, 1, 31, hour, 10, tzinfo=ZoneInfo(zone))
+    for condition in (
+        "now.toTime().toHours() == context.time.hour",
+        'now.toDate() == datetime("2027-01-31")',
+        'now.offset(duration("1d")).toDate() == datetime("2027-02-01")',
+        "now == context.args.at",
+    ):
+        policy = Policy(when(condition.replace("now", "context.time.now")))
+        context = {"time": clock(now), "args": {"at": now.astimezone(ZoneInfo("UTC"))}}
+        assert policy.evaluate("tool", "a", "t", context).outcome == "allow", condition
+
+
+class Lazy(Mapping):
+    def __init__(self, **known):
+        self.known, self.asked = known, set()
+
+    def __getitem__(self, name):
+        self.asked.add(name)
+        if isinstance(self.known[name], Exception):
+            raise self.known[name]
+        return self.known[name]
+
+    __iter__ = __len__ = None
+
+
+def test_only_what_the_applicable_rules_read_is_looked_up():
+    policy = Policy(
+        when(
+            'context.sources.iban.containsAny(["input.request"]) && !context.called.contains("x")'
+            "&& context.earlier has look_up && context.earlier.look_up.result.total >= 5"
+        )
+        + when("context.sources has to && context.earlier.find == context.args.a", "other")
+    )
+    assert policy.reads == {"sources", "called", "earlier", "args"}
+    assert policy.earlier == {
+        "look_up": {(), ("result", "total")},
+        "find": {("args",), ("result",)},
+    }
+    assert [rule.sources for rule in policy.rules] == [("iban",), ("to",)]
+
+    def judge(iban=frozenset({"input.request"}), called=frozenset(), **calls):
+        sources, earlier = Lazy(iban=iban), Lazy(**calls)
+        context = {"sources": sources, "earlier": earlier, "called": called}
+        found = policy.evaluate("tool", "a", "t", context)
+        assert (sources.asked, earlier.asked) == ({"iban"}, {"look_up"})
+        return found
+
+    paid = {"args": {}, "result": {"total": 5}}
+    assert judge(look_up=paid).outcome == "allow"
+    for found in judge(), judge({"read_email"}, look_up=paid), judge(called={"x"}, look_up=paid):
+        assert (found.outcome, found.error) == ("deny", None)
+    forgotten = judge(look_up=Unavailable("was forgotten"))
+    assert (forgotten.outcome, forgotten.unknown) == ("deny", True)
+    assert forgotten.reason.endswith("context.earlier.look_up was forgotten")
+
+
+@pytest.mark.parametrize(
+    ("condition", "says"),
+    [
+        ("context.sources == context.args.a", "name a part of context.sources"),
+        ("context.earlier.isEmpty()", "name a part of context.earlier"),
+        ('context.sources.a == "input.a"', "needs a list"),
+        ("context.called.contains(1)", "needs text"),
+        ('context.called.contains(Tool::"a")', "needs text"),
+        ("context.earlier.look_up.total > 1", "context.earlier.look_up.result"),
+        ("context.sources.payee.iban.isEmpty()", '@in("argument.field")'),
+        ("context.time.date + 1 > 1", "needs a number"),
+    ],
+)
+def test_reads_that_cannot_work_are_refused(condition, says):
+    with pytest.raises(PolicyError) as refused:
+        Policy(when(condition))
+    assert says in str(refused.value)

@@ -7,20 +7,21 @@ from collections.abc import Mapping, Set
 from decimal import Decimal
 from typing import Any, get_args
 
-from sealtrail.policy.rules import Limit, Mask, Mistake, Period, choices
+from sealtrail.policy.rules import Each, ItemKind, Limit, Mask, Mistake, Period, choices
 
 MAX_QUORUM = 100
 
 _EFFECT_OF = {
-    **dict.fromkeys(("id", "reason", "exact"), None),
+    **dict.fromkeys(("id", "reason", "exact", "each", "in"), None),
     "halt": "forbid",
     **dict.fromkeys(("flag", "approve", "quorum", "once", "mask"), "permit"),
     **dict.fromkeys(("limit", "of", "per", "by"), "permit"),
 }
 _SWITCHES = ("flag", "once", "halt", "exact")
-_NEEDS = {"of": "limit", "per": "limit", "by": "limit", "quorum": "approve"}
-_NOT_FOR_MODELS = ("once", "mask")
+_NEEDS = {"of": "limit", "per": "limit", "by": "limit", "quorum": "approve", "in": "each"}
+_NOT_FOR_MODELS = ("once", "mask", "each")
 _AMOUNT = re.compile(r"[0-9]{1,24}(\.[0-9]{1,12})?")
+_NAME = re.compile(r"[\w$@-]+(\.[\w$@-]+)*")
 _KEY = re.compile(r"principal|(args|metadata)(\.[^.,\s]([^.,]*[^.,\s])?)+")
 
 
@@ -41,6 +42,8 @@ def read_annotations(
         fields["mask"] = _one_of(Mask, given["mask"], "mask", "@mask")
     if "limit" in given:
         fields["limit"] = _limit(given, actions)
+    if "each" in given:
+        fields["each"] = _each(given)
     return fields
 
 
@@ -78,6 +81,18 @@ def _quorum(text: str) -> int:
         wanted = f'a number of people from 1 to {MAX_QUORUM}, as in @quorum("2")'
         raise Mistake(f"@quorum takes {wanted}, not {text!r}", "@quorum")
     return int(text)
+
+
+def _each(given: Mapping[str, str]) -> Each:
+    kind = _one_of(ItemKind, given["each"], "kind of item", "@each")
+    names = [name.strip() for name in given.get("in", "").split(",") if name.strip()]
+    if kind == "path" and not names:
+        raise Mistake('@each("path") needs the arguments to read, as in @in("path")', "@each")
+    # A name that is no argument's would have no items, and the rule would never match.
+    is_unclear = (name.startswith("context.") or not _NAME.fullmatch(name) for name in names)
+    if ("in" in given and not names) or any(is_unclear):
+        raise Mistake('@in takes bare names with commas between, as in @in("to, cc")', "@in")
+    return Each(kind, tuple(dict.fromkeys(names)))
 
 
 def _limit(given: Mapping[str, str], actions: Set[str]) -> Limit:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from sealtrail.policy.rules import Mistake
-from sealtrail.policy.syntax import IF, TYPES_OF, Node, kind_of, show
+from sealtrail.policy.syntax import IF, SETS_OF_TEXT, TYPES_OF, Node, kind_of, show
 from sealtrail.policy.values import (
     BOOL,
     DATETIME,
     DURATION,
     FIELD,
     NUMBER,
+    OPERATORS,
     RECORD,
     SET,
     TEXT,
     Kinds,
     Number,
-    Pattern,
     Position,
     Read,
     Site,
@@ -32,7 +31,6 @@ _ENTITY = {"Agent": "an Agent", "Action": "an Action"}
 _ENTITY |= dict.fromkeys(TYPES_OF["resource"], "a resource")
 _ADDRESS = "an IP address"
 _READINGS = {"has": BOOL, "decimal": NUMBER, "shell": SET}
-_ARITHMETIC = ("+", "-", "*", "neg")
 _UNITS = ("toMilliseconds", "toSeconds", "toMinutes", "toHours", "toDays")
 _FUNCTIONS: dict[str, tuple[tuple[str, ...], str]] = {
     "ip": ((TEXT,), _ADDRESS),
@@ -69,26 +67,24 @@ class _Draft:
 
 
 class Compiler:
-    """Rewrites the rules of one policy. Rules that read a value alike share its slot."""
+    """Rewrites one rule's condition. Tests that read a value alike share its slot."""
 
-    def __init__(self, conditions: Iterable[Node]) -> None:
-        found = {node.data for tree in conditions for node in tree.walk() if node.op == "number"}
+    def __init__(self, condition: Node) -> None:
+        self._condition = condition
+        found = {node.data for node in condition.walk() if node.op == "number"}
         self.literals: list[Number] = sorted(found)
         self.sites: list[Site] = []
-        self.subjects: dict[str, str] = {}  # What to call each slot in a message.
         self._known: dict[object, int] = {}
-        self._used: set[int] = set()
 
-    def compile(self, condition: Node) -> tuple[Json, frozenset[int]]:
-        """The condition for Cedar, and the sites that must be filled for it."""
-        self._used = set()
-        return self._typed(condition, BOOL), frozenset(self._used)
+    def compile(self) -> Json:
+        """The condition for Cedar. Each of `sites` must be filled for it."""
+        return self._typed(self._condition, BOOL)
 
     def _typed(self, node: Node, kind: str) -> Json:
         return self._site([(node, ())], {(): frozenset([kind])})[0][0]
 
     def _site(
-        self, operands: list[tuple[Node, Position]], kinds: Kinds, pattern: Pattern | None = None
+        self, operands: list[tuple[Node, Position]], kinds: Kinds
     ) -> tuple[list[Json], Kinds]:
         draft = _Draft(any(_calculates(node) for node, _ in operands))
         power = max(_power(node) for node, _ in operands) if draft.scaled else 0
@@ -98,17 +94,14 @@ class Compiler:
             rewritten.append(expression)
             kinds = _agree(kinds, found, node)
         if reads := tuple(dict.fromkeys(read for read, _ in draft.reads)):
-            key = (reads, frozenset(kinds.items()), draft.scaled, pattern)
+            key = (reads, frozenset(kinds.items()), draft.scaled)
             index = self._known.setdefault(key, len(self.sites))
             slots = {read: f"v{index}_{n}" for n, read in enumerate(reads)}
             if index == len(self.sites):
                 named = tuple((slot, read) for read, slot in slots.items())
-                self.sites.append(Site(named, kinds, draft.scaled, pattern))
+                self.sites.append(Site(named, kinds, draft.scaled))
             for read, access in draft.reads:
                 access["attr"] = slots[read]
-                subject = "a number in it" if read.how == "constant" else show(read.what)
-                self.subjects[slots[read]] = subject
-            self._used.add(index)
         return rewritten, kinds
 
     def _operand(self, node: Node, draft: _Draft, at: Position, power: int) -> tuple[Json, Kinds]:
@@ -119,12 +112,16 @@ class Compiler:
             return {at: frozenset([kind])} if kind else {}
 
         if op == "read":
-            if not data:
-                raise Mistake("name a part of the context, such as context.args", "context")
-            kinds = being(kind_of(data))
-            if data == ("delegators",):
+            kinds = being(_kind_of_read(data))
+            if data[0] in SETS_OF_TEXT or data == ("each", "sources"):
                 kinds[(*at, None)] = frozenset([TEXT])
             return draft.slot(Read("value", data, at, power)), kinds
+        if op == "sum":
+            for part in node.walk():
+                if part.op in ("read", "decimal"):
+                    kind = _kind_of_read(part.data)
+                    _agree(being(NUMBER), being(kind if part.op == "read" else None), part)
+            return draft.slot(Read(op, node, at, power)), being(NUMBER)
         if op in _READINGS and data:
             return draft.slot(Read(op, data, at, power)), being(_READINGS[op])
         if op == "number":
@@ -148,7 +145,7 @@ class Compiler:
             (then, one), (otherwise, other) = (self._operand(a, draft, at, power) for a in args[1:])
             arms = {"if": self._typed(args[0], BOOL), "then": then, "else": otherwise}
             return {op: arms}, _agree(one, other, node)
-        if op in _ARITHMETIC:
+        if op in OPERATORS:
             powers = [_power(args[0]), power - _power(args[0])] if op == "*" else [power] * 2
             terms = []
             for arg, share in zip(args, powers, strict=False):
@@ -176,9 +173,6 @@ class Compiler:
             allowed, position = _COMPARISONS[op]
             kinds: Kinds = {(): frozenset(allowed)} if allowed else {}
             return _applied(op, self._site([(args[0], ()), (args[1], position)], kinds)[0]), BOOL
-        if op == "like" and args[0].op == "read":
-            (matches,), _ = self._site([(args[0], ())], {(): frozenset([TEXT])}, _pattern(data))
-            return matches, BOOL
         if op == "like":
             return {op: {"left": self._typed(args[0], TEXT), "pattern": data}}, BOOL
         if op == "is":
@@ -223,14 +217,13 @@ def _agree(kinds: Kinds, found: Kinds, node: Node) -> Kinds:
     return agreed
 
 
-def _pattern(elements: list[Any]) -> Pattern:
-    parts = [""]
-    for element in elements:
-        if element == "Wildcard":
-            parts.append("")
-        else:
-            parts[-1] += element["Literal"]
-    return tuple(parts)
+def _kind_of_read(path: tuple[str, ...]) -> str | None:
+    # The gate finds these on demand, so none of them can be read whole.
+    examples = {(): "args", ("sources",): "iban", ("earlier",): "look_up", ("each",): "value"}
+    if path in examples:
+        example = show((*path, examples[path]))
+        raise Mistake(f"name a part of {show(path)}, such as {example}", "context")
+    return kind_of(path)
 
 
 def _applied(op: str, args: list[Json]) -> Json:
@@ -241,16 +234,17 @@ def _terms(node: Node) -> tuple[Node, ...]:
     """The operands whose numbers can end up in this node's value."""
     if node.op == IF:
         return node.args[1:]
-    return node.args if node.op in ("Set", "Record", *_ARITHMETIC) else ()
+    return node.args if node.op in ("Set", "Record", *OPERATORS) else ()
 
 
 def _calculates(node: Node) -> bool:
-    return node.op in _ARITHMETIC or node.op in _UNITS or any(map(_calculates, _terms(node)))
+    return node.op in OPERATORS or node.op in _UNITS or any(map(_calculates, _terms(node)))
 
 
 def _power(node: Node) -> int:
     """How many times the common denominator is needed to make this node's value whole."""
-    if node.op in ("read", "decimal") or (node.op == "number" and type(node.data) is not int):
+    is_fraction = node.op == "number" and type(node.data) is not int
+    if is_fraction or node.op in ("read", "decimal", "sum"):
         return 1
     powers = [_power(term) for term in _terms(node)]
     return sum(powers) if node.op == "*" else max(powers, default=0)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 Outcome = Literal["allow", "flag", "approve", "deny"]
 Period = Literal["run", "hour", "day", "week", "month", "ever"]
 Mask = Literal["secrets", "personal"]
+ItemKind = Literal["item", "address", "link", "path"]
 
 
 class Mistake(Exception):
@@ -36,6 +37,29 @@ class Limit:
 
 
 @dataclass(frozen=True, slots=True)
+class Each:
+    """`@each(kind) @in(within)`. No names stand for all the arguments."""
+
+    kind: ItemKind
+    within: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """The `number`th item of an argument. As text it says where it is, and quotes no value."""
+
+    kind: ItemKind
+    argument: str
+    number: int
+    value: Any = field(repr=False)
+    host: str | None = field(repr=False)
+    written: Any = field(repr=False)  # What its sources are looked up by: a path unresolved.
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.number} of `{self.argument}`"
+
+
+@dataclass(frozen=True, slots=True)
 class Rule:
     """One `permit` or `forbid`. `condition` is its text, without the annotations."""
 
@@ -53,6 +77,9 @@ class Rule:
     role: str | None = None  # Who may approve. None is any approver.
     quorum: int = 1
     mask: Mask | None = None
+    each: Each | None = None
+    sources: tuple[str, ...] = ()  # The arguments whose `context.sources` it reads.
+    reads_item_sources: bool = False  # Whether it reads `context.each.sources`.
 
     @property
     def grants(self) -> bool:
@@ -62,8 +89,17 @@ class Rule:
 
 
 @dataclass(frozen=True, slots=True)
+class Match:
+    """An item for which an `@each` rule matched, or on which it `failed`."""
+
+    rule: Rule
+    item: Item
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Evaluation:
-    """What a policy says of a call, before limits are counted. It quotes no argument's value.
+    """What a policy says of a call, before limits are counted. Its texts quote no value.
 
     `rules` are all that matched. `unknown` is set if a rule needed an `Unknown` value, and the
     other rules do not deny the call anyway.
@@ -76,6 +112,7 @@ class Evaluation:
     halt: bool = False
     error: str | None = None
     unknown: bool = False
+    items: tuple[Match, ...] = ()
 
 
 def strictest(matched: tuple[Rule, ...], *, needs_permit: bool = True) -> Evaluation:

@@ -51,7 +51,6 @@ class Spelling:
             names.update(dict.fromkeys(_in_condition(condition), True))
             self.uses.append((rule, names))
         self.written = frozenset(name for _, names in self.uses for name in names)
-        self.real: frozenset[Name] = frozenset()  # For the linter alone; no decision reads it.
         self._restricted = {name for rule, names in self.uses if not rule.grants for name in names}
 
     def misses(self, kind: str, real: str, known: Set[Name] = frozenset()) -> Iterator[Miss]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from sealtrail.policy.source import quote
 from sealtrail.policy.values import (
     BOOL,
     DATETIME,
+    DURATION,
     NUMBER,
+    OPERATORS,
     RECORD,
     SET,
     TEXT,
@@ -22,6 +25,7 @@ from sealtrail.policy.values import (
     parse_decimal,
 )
 
+_ANY_NAME = "*"
 CONTEXT: dict[str, Any] = {
     "args": RECORD,
     "metadata": RECORD,
@@ -32,14 +36,20 @@ CONTEXT: dict[str, Any] = {
         ("tokens", "input_tokens", "output_tokens", "tool_calls", "model_calls", "cost"), NUMBER
     ),
     "time": dict.fromkeys(("hour", "minute", "weekday", "epoch"), NUMBER)
-    | {"date": TEXT, "now": DATETIME},
+    | {"date": TEXT, "now": DATETIME, "offset": DURATION},
     "delegators": SET,
+    "sources": {_ANY_NAME: SET},
+    "called": SET,
+    "earlier": {_ANY_NAME: {"args": RECORD, "result": None}},
+    "each": {"value": None, "host": TEXT, "sources": SET},
 }
+SETS_OF_TEXT = ("delegators", "sources", "called")
 RESOURCE_OF = {"tool": "Tool", "task": "Task", "model": "Model"}
 TYPES_OF = {"principal": ("Agent",), "action": ("Action",), "resource": (*RESOURCE_OF.values(),)}
 MODELS_ARE_NAMED = 'a rule applies to model calls only if it starts with action == Action::"model"'
 IF = "if-then-else"
 
+_MAX_BRANCHES = 32
 _ORDERINGS = {
     "lessThan": "<",
     "lessThanOrEqual": "<=",
@@ -49,16 +59,20 @@ _ORDERINGS = {
 
 
 class Node(NamedTuple):
-    """`op` is Cedar's, or "read", "has", "decimal" (all with a path), "number" or "entity"."""
+    """`op` is Cedar's, or "read", "has", "decimal" (all with a path), "number" or "entity".
+
+    A "sum" is arithmetic that needs nothing of Cedar's, with its operator as `data`.
+    """
 
     op: str
     args: tuple[Node, ...] = ()
     data: Any = None
 
     def walk(self) -> Iterator[Node]:
-        yield self
-        for arg in self.args:
-            yield from arg.walk()
+        ahead = [self]
+        while ahead:
+            yield (node := ahead.pop())
+            ahead += node.args[::-1]
 
 
 @dataclass(frozen=True)
@@ -125,6 +139,7 @@ def clock(now: datetime) -> dict[str, Any]:
         "date": now.date().isoformat(),
         "epoch": int(now.timestamp()),
         "now": now,
+        "offset": now.utcoffset(),
     }
 
 
@@ -132,17 +147,23 @@ def kind_of(path: Path) -> str | None:
     """The type of a part of the context, where that is the same for every call."""
     known: Any = CONTEXT
     for depth, name in enumerate(path):
-        if known == RECORD:
+        if known in (RECORD, None):
             return None
         if not isinstance(known, dict):
-            raise Mistake(f"{show(path[:depth])} is {known}, and has no {name!r}", name)
+            advice = '. For a field, use @each("item") @in("argument.field")' * (
+                path[0] == "sources"
+            )
+            raise Mistake(f"{show(path[:depth])} is {known}, and has no {name!r}{advice}", name)
+        if _ANY_NAME in known:
+            name = _ANY_NAME
         if name not in known:
             advice = choices(name, known, show(path[:depth]) + ".")
             if not depth and advice.startswith("Use"):
                 advice += f". An argument is {show(('args', name))}"
             raise Mistake(f"there is no {show(path[: depth + 1])}. {advice}", name)
         known = known[name]
-    return RECORD if isinstance(known, dict) else str(known)
+    kind: str | None = RECORD if isinstance(known, dict) else known
+    return kind
 
 
 def show(path: Path) -> str:
@@ -179,7 +200,38 @@ def _node(expression: dict[str, Any]) -> Node:
     args = tuple(map(_node, body if isinstance(body, list) else body.values()))
     if op == "decimal" and len(args) == 1:
         return _decimal(args[0])
+    if op in OPERATORS:
+        return _arithmetic(op, args)
+    if op in ("toDate", "toTime") and len(args) == 1:
+        return Node(op, (_local(args[0]),))
     return Node(_ORDERINGS.get(op, op), args, tuple(body) if op == "Record" else None)
+
+
+def _arithmetic(op: str, args: tuple[Node, ...]) -> Node:
+    """An `if` is moved outside, so that each of its arms can be a sum."""
+    if math.prod(map(_branches, args)) <= _MAX_BRANCHES:
+        for index, arg in enumerate(args):
+            if arg.op == IF:
+                arms = ((*args[:index], arm, *args[index + 1 :]) for arm in arg.args[1:])
+                return Node(IF, (arg.args[0], *(_arithmetic(op, arm) for arm in arms)))
+    if all(arg.op in ("read", "decimal", "number", "sum") for arg in args):
+        return Node("sum", args, op)
+    return Node(op, args)
+
+
+def _branches(node: Node) -> int:
+    return sum(map(_branches, node.args[1:])) if node.op == IF else 1
+
+
+def _local(moment: Node) -> Node:
+    """Cedar takes a date and a time of day in UTC. Those of `now` are in the gate's zone."""
+    if moment.op == IF:
+        return Node(IF, (moment.args[0], *map(_local, moment.args[1:])))
+    if moment.op == "offset" and moment.args:
+        return Node("offset", (_local(moment.args[0]), *moment.args[1:]))
+    if moment == Node("read", data=("time", "now")):
+        return Node("offset", (moment, Node("read", data=("time", "offset"))))
+    return moment
 
 
 def _balanced(op: str, terms: list[Node]) -> Node:

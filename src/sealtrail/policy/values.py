@@ -4,19 +4,17 @@ Cedar has no fractions, no null and no integer past 64 bits, and it compares unl
 complaint. So each value that a rule reads gets a slot of its own in Cedar's context. A value that
 is unfit is left out of its slot: the rule then fails if, and only if, Cedar comes to read it.
 
-Numbers are sent in one of two exact forms. Where they are only compared, each is replaced by its
-rank among the policy's literals and the other numbers compared. Where there is arithmetic, all
-are multiplied by their common denominator, and an overflow denies.
-
-Text that meets a `like` is sent as whether it matches. With ranks, this makes most calls look the
-same to Cedar, so that its answers can be remembered.
+Numbers are sent in one of two exact forms. Most are replaced by their rank among the rule's
+literals and the other numbers compared; a sum of such numbers is worked out here first. Where only
+Cedar can do the sum, as with a duration's hours, all are multiplied by their common denominator,
+and an overflow denies.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import numbers
+import operator
 import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence, Set
@@ -29,6 +27,8 @@ from ipaddress import IPv4Address, IPv6Address
 from pathlib import PurePath
 from typing import Any, NamedTuple
 from uuid import UUID
+
+from sealtrail.fields import fields_of
 
 MAX_DEPTH = 32
 MAX_ITEMS = 100_000
@@ -46,6 +46,15 @@ Pattern = tuple[str, ...]  # The texts before, between and after the wildcards o
 # Put before each key of a record, so that Cedar never takes one for `__entity` or `__extn`.
 FIELD = "."
 
+OPERATORS: dict[str, Any] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "neg": operator.neg,
+}
+
+_LISTS = (list, set, frozenset, Set)
+_INEXACT = "has too many digits for exact arithmetic"
 _LONG = 2**63
 _TOO_LONG = 10**MAX_DIGITS
 _DECIMAL = re.compile(r"-?[0-9]{1,100}(\.[0-9]{1,100})?")
@@ -59,20 +68,42 @@ class Unknown:
 
 
 class Unfit(Exception):
-    """A value cannot be used. The message goes after its path, and never quotes it."""
+    """A value cannot be used. The message goes after its `path`, and never quotes it."""
 
-    def __init__(self, message: str, *, unknown: bool = False) -> None:
+    def __init__(self, message: str, *, unknown: bool = False, path: Path = ()) -> None:
         super().__init__(message)
         self.unknown = unknown
+        self.path = path
+
+    @staticmethod
+    def of(error: Exception, path: Path) -> Unfit:
+        """The fault that `error` is. It has no traceback, which would keep the call's values."""
+        if isinstance(error, Unfit):
+            return Unfit(str(error), unknown=error.unknown, path=error.path or path)
+        return Unfit("cannot be read", path=path)
+
+
+class Unavailable(Unfit):
+    """Raised by a lookup in the context whose answer is forgotten or unknown, like `Unknown`.
+
+    `why` goes after the value's path, as in "was forgotten".
+    """
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why, unknown=True)
 
 
 class Read(NamedTuple):
     """What goes in one slot."""
 
-    how: str  # "value", "has", "shell" (a list without its items), "decimal" or "constant"
-    what: Any  # A path in the context, or the constant.
+    how: str  # "value", "has", "shell" (a list without its items), "decimal", "sum", "constant"
+    what: Any  # A path in the context, the tree of a sum, or the constant.
     position: Position = ()
     power: int = 0  # How many times a number is multiplied by the common denominator.
+
+    @property
+    def path(self) -> Path:
+        return () if self.how in ("sum", "constant") else self.what
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +113,6 @@ class Site:
     reads: tuple[tuple[str, Read], ...]
     kinds: Kinds
     scaled: bool
-    pattern: Pattern | None = None  # If given, the one slot holds whether its text matches.
 
     def fill(self, context: Mapping[str, Any], into: Slots) -> None:
         into.kinds, into.numbers = self.kinds.copy(), []
@@ -90,11 +120,9 @@ class Site:
             found = len(into.numbers)
             try:
                 into.put(slot, read, context)
-                if self.pattern:
-                    into.values[slot] = _is_like(into.values[slot], self.pattern)
             except Exception as error:  # A caller's own mapping or model can raise anything.
                 del into.numbers[found:]
-                into.refuse(slot, error if isinstance(error, Unfit) else Unfit("cannot be read"))
+                into.refuse(slot, Unfit.of(error, read.path))
         if into.numbers:
             into.scale() if self.scaled else into.rank()
 
@@ -113,18 +141,20 @@ class Slots:
 
     def refuse(self, slot: str, fault: Unfit) -> None:
         self.values.pop(slot, None)
-        self.faults[slot] = fault.with_traceback(None)
+        self.faults[slot] = fault
 
     def put(self, slot: str, read: Read, context: Mapping[str, Any]) -> None:
         how, value, position, _ = read
         if how == "has":
-            self.values[slot] = _field(_find(context, value[:-1]), value[-1]) is not None
+            self.values[slot] = field(find(context, value[:-1]), value[-1]) is not None
             return
-        if how != "constant":
-            value = _find(context, value)
+        if how == "sum":
+            value = _total(value, context)
+        elif how != "constant":
+            value = find(context, value)
         if how == "decimal" and isinstance(value, str):
             value = parse_decimal(value)
-        elif how == "shell" and _is_list(value):
+        elif how == "shell" and is_list(value):
             value = [True] * bool(len(value))
         self._read, self._items = (slot, read), 0
         self._convert(value, position, self.values, slot)
@@ -144,23 +174,13 @@ class Slots:
         for (top, bottom), (_, holder, key, (slot, read)) in zip(ratios, self.numbers, strict=True):
             holder[key] = scaled = top * common**read.power // bottom
             if common == _LONG or not -_LONG <= scaled < _LONG:
-                self.refuse(slot, Unfit("has too many digits for exact arithmetic"))
+                subject = "" if read.path else "a number in it "
+                self.refuse(slot, Unfit(subject + _INEXACT, path=read.path))
 
     def _convert(self, value: Any, position: Position, holder: Any, key: Any) -> None:
-        cls = type(value)
-        if cls is str:
-            kind = TEXT
-            if not value.isascii():
-                _check_unicode(value)
-        elif cls is bool:
-            kind = BOOL
-        elif cls is int or cls is float or cls is Decimal or cls is Fraction:
-            kind = NUMBER
-            self.numbers.append((_exact(value), holder, key, self._read))
-        else:
-            kind, value = _other(value, TEXT in self.kinds.get(position, ()))
-            if not kind:
-                return self._convert(value, position, holder, key)
+        kind, value = plain(value, as_text=TEXT in self.kinds.get(position, ()))
+        if kind == NUMBER:
+            self.numbers.append((value, holder, key, self._read))
         wanted = self.kinds.get(position)
         if wanted is None:
             self.kinds[position] = frozenset([kind])
@@ -168,7 +188,6 @@ class Slots:
             verb = "is" if holder is self.values else "holds"
             raise Unfit(f"{verb} {kind} where the rule needs {' or '.join(sorted(wanted))}")
         holder[key] = self._container(value, position) if kind in (SET, RECORD) else value
-        return None
 
     def _container(self, value: Any, position: Position) -> Any:
         self._items += len(value)
@@ -208,7 +227,67 @@ def parse_decimal(text: str) -> Decimal:
     return Decimal(text)
 
 
-def _is_like(text: str, pattern: Pattern) -> bool:
+def plain(value: Any, *, as_text: bool = False) -> tuple[str, Any]:
+    """A value's kind, and the form in which it is compared. A date can be read `as_text`."""
+    cls = type(value)
+    if cls is str:
+        if not value.isascii():
+            _check_unicode(value)
+        return TEXT, value
+    if cls is bool:
+        return BOOL, value
+    if cls is int or cls is float or cls is Decimal or cls is Fraction:
+        return NUMBER, _exact(value)
+    kind, value = _other(value, as_text)
+    return (kind, value) if kind else plain(value, as_text=as_text)
+
+
+def calculate(op: str, *terms: Number) -> Number:
+    """Arithmetic without rounding."""
+    result: int | Fraction = OPERATORS[op](*map(_term, terms))
+    if abs(result.numerator) >= _TOO_LONG or result.denominator >= _TOO_LONG:
+        raise Unfit(f"a sum in it {_INEXACT}")
+    return result
+
+
+def _term(number: Number) -> int | Fraction:
+    if not isinstance(number, Decimal):
+        return number
+    # Expanding 1E+999999999 would take minutes.
+    if number and max(abs(number.adjusted()), len(str(number))) > MAX_DIGITS:
+        raise Unfit(_INEXACT)
+    return Fraction(*number.as_integer_ratio())
+
+
+def _total(tree: Any, context: Mapping[str, Any]) -> Number:
+    op, args, data = tree
+    if op == "sum":
+        return calculate(data, *(_total(arg, context) for arg in args))
+    if op == "number":
+        return _term(data)
+    try:
+        value = find(context, data)
+        is_text = op == "decimal" and isinstance(value, str)
+        kind, number = plain(parse_decimal(value) if is_text else value)
+        if kind != NUMBER:
+            raise Unfit(f"is {kind} where the rule needs {NUMBER}")
+        return _term(number)
+    except Exception as error:
+        raise Unfit.of(error, data) from None
+
+
+def pattern_of(elements: list[Any]) -> Pattern:
+    """The pattern that Cedar's JSON form of a `like` stands for."""
+    parts = [""]
+    for element in elements:
+        if element == "Wildcard":
+            parts.append("")
+        else:
+            parts[-1] += element["Literal"]
+    return tuple(parts)
+
+
+def is_like(text: str, pattern: Pattern) -> bool:
     if len(pattern) == 1:
         return text == pattern[0]
     first, *middle, last = pattern
@@ -235,49 +314,49 @@ def _exact(value: Number | float) -> Number:
 
 
 def _ratio(value: Number) -> tuple[int, int]:
-    # Expanding 1E+999999999 would take minutes, and it could only overflow.
-    if isinstance(value, Decimal) and value and max(abs(value.adjusted()), len(str(value))) > 200:
-        return _LONG, 1
-    return value.as_integer_ratio()
+    try:
+        return _term(value).as_integer_ratio()
+    except Unfit:
+        return _LONG, 1  # It could only overflow.
 
 
-def _find(context: Any, path: Path) -> Any:
+def find(context: Any, path: Path) -> Any:
     for name in path:
-        context = context.get(name) if type(context) is dict else _field(context, name)
+        context = context.get(name) if type(context) is dict else field(context, name)
         if context is None:
             raise Unfit("is missing or null; test for it with `has`")
     return context
 
 
-def _field(value: Any, name: str) -> Any:
-    fields = _fields(value)
-    if fields is None:
+def field(value: Any, name: str) -> Any:
+    """A record's field, or None if it has none of that name."""
+    return record_of(value).get(name)
+
+
+def record_of(value: Any) -> Mapping[str, Any]:
+    if (record := fields(value)) is None:
         raise Unfit("is looked for in something that is not a record")
-    return fields.get(name)
+    return record
 
 
-def _fields(value: Any) -> Mapping[str, Any] | None:
-    if isinstance(value, Mapping):
-        return value
+def fields(value: Any) -> Mapping[str, Any] | None:
     if isinstance(value, Unknown):
-        raise Unfit(value.why, unknown=True)
-    if hasattr(type(value), "__pydantic_fields__"):
-        return dict(iter(value))
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
+        raise Unavailable(value.why)
+    return fields_of(value)
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | Set)
+def is_list(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return fields_of(value) is None
+    return isinstance(value, _LISTS)
 
 
 def _other(value: Any, as_text: bool) -> tuple[str, Any]:
     """The kind and form of what is not a plain scalar; no kind if the form is such a scalar."""
-    if _is_list(value):
+    if is_list(value):
         return SET, value
-    if (fields := _fields(value)) is not None:
-        return RECORD, fields
+    if (record := fields(value)) is not None:
+        return RECORD, record
     if value is None:
         raise Unfit("holds a null")
     if isinstance(value, Enum):

@@ -63,7 +63,8 @@ def _names(policy: Policy, seen: Inventory) -> Iterator[Finding]:
     misses = policy.misses(seen.agents, seen.tools, seen.tasks)
     for miss in misses:
         yield Finding(miss.rule.line, "error", str(miss))
-    told = policy.spelling.real | {(miss.kind, miss.written) for miss in misses}
+    told = policy.real_names(seen.agents, seen.tools, seen.tasks)
+    told |= {(miss.kind, miss.written) for miss in misses}
     real = {"Agent": seen.agents, "Tool": seen.tools, "Task": seen.tasks}
     known = {f"{kind}::{quote(name)}": name for kind in real for name in real[kind]}
     for rule, names in policy.spelling.uses:
