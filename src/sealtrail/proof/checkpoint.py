@@ -16,7 +16,7 @@ from sealtrail.proof.note import (
     to_base64,
 )
 
-FORMAT = 1
+FORMAT = 2
 _SIZE = r"(0|[1-9][0-9]{0,17})"
 _CHECKPOINT = re.compile(rf"(\S+)\n{_SIZE}\n(\S{{44}})\nsealtrail/([0-9]{{1,9}}) (\S{{44}})\n")
 _KEY_CHANGE = re.compile(rf"sealtrail key (rotated|lost)\n(\S+)\n(\S+)\n{_SIZE}\n(\S{{44}})\n")
@@ -49,7 +49,7 @@ class Checkpoint:
         if not (match := _CHECKPOINT.fullmatch(text)):
             raise NoteError("it is not a sealtrail checkpoint")
         origin, size, root, version, state = match.groups()
-        if int(version) != FORMAT:
+        if not 1 <= int(version) <= FORMAT:
             raise NewerFormat(f"it has format {version}; upgrade sealtrail to read it")
         return cls(origin, int(size), from_base64(root), from_base64(state), signer, note)
 
