@@ -107,6 +107,10 @@ class Policy:
         """Those of these names that the rules write, to be passed as `real`."""
         return self.spelling.written.intersection(_names(agents, tools, tasks))
 
+    def meant(self, kind: str, name: str) -> str | None:
+        """The "Agent", "Tool" or "Task" of the rules that `name` seems to misspell, if any."""
+        return self.spelling.meant(kind, name)
+
     def near_misses(
         self,
         agents: Iterable[str] = (),

@@ -65,16 +65,25 @@ def links_in(text: str, *, named: bool = False) -> Iterator[tuple[str, str]]:
     if named and len(text.split(maxsplit=1)) == 1:
         yield text, _host_of_link(text)
         return
+    for number, word in enumerate(text.split()):
+        if "." in word.rstrip(".") or ":" in word or "//" in word or not word.isascii():
+            yield from _links_in_word(word, text if number == 0 else word)
+
+
+def _links_in_word(word: str, whole: str) -> Iterator[tuple[str, str]]:
+    """`whole` is the most that a client might take for a link that starts the word."""
     rest, end = [], 0
-    for match in _linkify(text):
-        rest.append(text[end : match.index])
+    for match in _linkify(word):
+        rest.append(word[end : match.index])
         end = match.last_index
         if match.schema != "mailto:":
             host = _host_of_link(match.raw)
             if match.schema or not match.index:
-                _check_end(text, match.index, host)
+                _check_end(word, match.index, host)
+            if not match.index:
+                _check_end(whole, 0, host)
             yield match.raw, host
-    for link in _overlooked(" ".join([*rest, text[end:]])):
+    for link in _overlooked(" ".join([*rest, word[end:]])):
         yield link, _host_of_link(link)
 
 
@@ -156,13 +165,12 @@ def _public_host(url: str) -> str | None:
 
 
 def _check_end(text: str, start: int, host: str) -> None:
-    """A client that is given the whole word, or the whole text, must reach the same host."""
+    """A client that reads on, past where the link seems to end, must reach the same host."""
     slash = text.find("/", start + len("https://"))
     longer = text[start : slash if slash > 0 else None]
     if "//" not in longer:
         longer = "http://" + longer.partition(",")[0]  # A list of hosts is no URL.
-    readings = [longer.split(maxsplit=1)[0]] if start else [longer.split(maxsplit=1)[0], longer]
-    if any(_public_host(reading) not in (None, host) for reading in readings):
+    if _public_host(longer) not in (None, host):
         raise Unfit(f"holds a link that {_AMBIGUOUS}")
 
 
@@ -182,7 +190,7 @@ def _overlooked(text: str) -> Iterator[str]:
 
 
 def _linkify(text: str) -> list[Any]:
-    return (_linkifier().match(text) or []) if "." in text or "//" in text else []
+    return (_linkifier().match(text) or []) if "." in text.strip(". ") or "//" in text else []
 
 
 @cache

@@ -10,14 +10,14 @@ from functools import lru_cache
 
 from sealtrail.policy.rules import Rule
 from sealtrail.policy.source import quote
-from sealtrail.policy.syntax import RESOURCE_OF, Node, Scope
+from sealtrail.policy.syntax import RESOURCE_OF, Node, Scope, texts_compared_with
 
 Name = tuple[str, str]  # An entity's type and id.
 
 _IGNORED = re.compile("[\u0300-\u036f\u00ad\u200b-\u200f\ufeff'\"\u2019]")
 _BREAK = re.compile("[\\s_.,:;/()!?\\-\u2010-\u2015]+|(?<=[a-z0-9])(?=[A-Z])")
 _PLACEHOLDER = re.compile(r"\{\w+\}")
-_NAMES_IN_TEXT = {("delegators",): "Agent", ("task", "name"): "Task"}
+_NAMES_IN_TEXT = {("delegators",): "Agent", ("called",): "Tool", ("task", "name"): "Task"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,13 @@ class Spelling:
                 if missed:
                     yield Miss(rule, kind, name[1], real, protects)
 
+    def meant(self, kind: str, name: str) -> str | None:
+        """The name that the rules write, if they never write `name` and it is nearly that."""
+        if (kind, name) in self.written:
+            return None
+        others = sorted(other for its_kind, other in self.written if its_kind == kind)
+        return next((o for o in others if _is_slip(o, name) or _is_variant(o, name, kind)), None)
+
 
 def _in_scope(scope: Scope) -> Iterator[Name]:
     if scope.actor is not None:
@@ -82,11 +89,11 @@ def _in_condition(condition: Node | None) -> Iterator[Name]:
     for node in condition.walk() if condition else ():
         if node.op == "entity" and node.data[0] != "Action":
             yield node.data
-        if node.op in ("==", "!=", "contains", "containsAny", "containsAll"):
-            for one, other in (node.args, node.args[::-1]):
-                if one.op == "read" and (kind := _NAMES_IN_TEXT.get(one.data)):
-                    texts = (n.data for n in (other, *other.args) if n.op == "Value")
-                    yield from ((kind, text) for text in texts if isinstance(text, str) and text)
+        elif node.op in ("read", "has") and node.data[:1] == ("earlier",) and node.data[1:]:
+            yield "Tool", node.data[1]
+    for path, text in texts_compared_with(condition):
+        if text and path in _NAMES_IN_TEXT:
+            yield _NAMES_IN_TEXT[path], text
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -82,6 +82,8 @@ class Scope:
     actions: frozenset[str]
     actor: str | None
     name: str | None
+    # Those of the names that follow `in`.
+    groups: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
 
     def covers(self, action: str, actor: str, name: str) -> bool:
         return action in self.actions and self.actor in (None, actor) and self.name in (None, name)
@@ -112,7 +114,9 @@ def scope(rule: dict[str, Any]) -> Scope:
         advice = 'Action::"tool" goes with Tool, "task" with Task, and "model" with Model'
         raise Mistake(f"this rule can never apply: {advice}", "action")
     actor, name = (next(iter(named[variable]), None) for variable in ("principal", "resource"))
-    return Scope(frozenset(actions), actor, name)
+    parts = (rule[variable].get("in") or rule[variable] for variable in ("principal", "resource"))
+    groups = (_entity(part["entity"]).data for part in parts if part.get("op", "in") == "in")
+    return Scope(frozenset(actions), actor, name, tuple(groups))
 
 
 def condition(rule: dict[str, Any]) -> Node | None:
@@ -122,6 +126,16 @@ def condition(rule: dict[str, Any]) -> Node | None:
         for clause in rule["conditions"]
     ]
     return _balanced("&&", clauses) if clauses else None
+
+
+def texts_compared_with(tree: Node | None) -> Iterator[tuple[Path, str]]:
+    """Each text that a condition writes to compare with a part of the context, after that part."""
+    for node in tree.walk() if tree else ():
+        if node.op in ("==", "!=", "contains", "containsAny", "containsAll"):
+            for one, other in (node.args, node.args[::-1]):
+                for each in (other, *other.args) if one.op == "read" else ():
+                    if each.op == "Value" and isinstance(each.data, str):
+                        yield one.data, each.data
 
 
 def names_models(node: Node) -> bool:

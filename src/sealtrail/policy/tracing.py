@@ -26,6 +26,7 @@ Trace = bool | tuple[bool | None, ...] | None
 Tracer = Callable[[Mapping[str, Any], Request], tuple[Trace, ...]]
 
 _ENTITY = "an entity"
+_ONLY_STR = frozenset([str])
 _JOINS = {"&&": "and", "||": "or"}
 _KINDS = {"number": NUMBER, "sum": NUMBER, "decimal": NUMBER, "Var": _ENTITY, "entity": _ENTITY}
 # When a value can be used as it is, without a call to convert it.
@@ -178,9 +179,10 @@ class _Writer:
     def _read(self, path: Path) -> str:
         if not path:
             return "context"
-        record, name = self._read(path[:-1]), self._constant(path[-1])
+        holder, name = self._read(path[:-1]), self._constant(path[-1])
+        record = self._shared(f"{holder} if type({holder}) is dict else record({holder})")
         return self._shared(
-            f"{record}.get({name}) if type({record}) is dict else field({record}, {name})"
+            f"{record}.get({name}) if type({record}) is dict else look_up({record}, {name})"
         )
 
     def _shared(self, expression: str) -> str:
@@ -236,7 +238,7 @@ def _decimal(value: Any) -> Any:
 def _members(value: Any, kind: str) -> Any:
     if not values.is_list(value) or len(value) > values.MAX_ITEMS:
         return _UNUSABLE
-    if kind == TEXT and all(type(member) is str and member.isascii() for member in value):
+    if kind == TEXT and _ONLY_STR.issuperset(map(type, value)) and all(map(str.isascii, value)):
         return frozenset(value)
     return frozenset([_scalar(member, kind) for member in value])
 
@@ -252,7 +254,8 @@ def _is_empty(value: Any) -> bool:
 
 _HELPERS = {
     "UNUSABLE": _UNUSABLE,
-    "field": _or_unusable(values.field),
+    "record": _or_unusable(values.record_of),
+    "look_up": _or_unusable(lambda record, name: record.get(name)),
     "scalar": _or_unusable(_scalar),
     "decimal": _or_unusable(_decimal),
     "members": _or_unusable(_members),

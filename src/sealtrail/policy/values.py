@@ -20,7 +20,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
-from decimal import Decimal
+from decimal import Context, Decimal, Inexact
 from enum import Enum
 from fractions import Fraction
 from ipaddress import IPv4Address, IPv6Address
@@ -46,14 +46,15 @@ Pattern = tuple[str, ...]  # The texts before, between and after the wildcards o
 # Put before each key of a record, so that Cedar never takes one for `__entity` or `__extn`.
 FIELD = "."
 
-OPERATORS: dict[str, Any] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "neg": operator.neg,
+_EXACT = Context(prec=MAX_DIGITS, Emin=-MAX_DIGITS, Emax=MAX_DIGITS, traps=[Inexact])
+OPERATORS: dict[str, tuple[Any, Any]] = {
+    "+": (_EXACT.add, operator.add),
+    "-": (_EXACT.subtract, operator.sub),
+    "*": (_EXACT.multiply, operator.mul),
+    "neg": (_EXACT.minus, operator.neg),
 }
 
-_LISTS = (list, set, frozenset, Set)
+_LISTS = (set, frozenset, list, Set)
 _INEXACT = "has too many digits for exact arithmetic"
 _LONG = 2**63
 _TOO_LONG = 10**MAX_DIGITS
@@ -244,9 +245,13 @@ def plain(value: Any, *, as_text: bool = False) -> tuple[str, Any]:
 
 def calculate(op: str, *terms: Number) -> Number:
     """Arithmetic without rounding."""
-    result: int | Fraction = OPERATORS[op](*map(_term, terms))
-    if abs(result.numerator) >= _TOO_LONG or result.denominator >= _TOO_LONG:
-        raise Unfit(f"a sum in it {_INEXACT}")
+    in_decimals, in_fractions = OPERATORS[op]
+    try:
+        result: Number = in_decimals(*terms)
+    except TypeError:
+        result = _exact(in_fractions(*map(_term, terms)))
+    except Inexact:
+        raise Unfit(f"a sum in it {_INEXACT}") from None
     return result
 
 
@@ -264,14 +269,14 @@ def _total(tree: Any, context: Mapping[str, Any]) -> Number:
     if op == "sum":
         return calculate(data, *(_total(arg, context) for arg in args))
     if op == "number":
-        return _term(data)
+        return _exact(data)
     try:
         value = find(context, data)
         is_text = op == "decimal" and isinstance(value, str)
         kind, number = plain(parse_decimal(value) if is_text else value)
         if kind != NUMBER:
             raise Unfit(f"is {kind} where the rule needs {NUMBER}")
-        return _term(number)
+        return _exact(number)
     except Exception as error:
         raise Unfit.of(error, data) from None
 
@@ -346,6 +351,8 @@ def fields(value: Any) -> Mapping[str, Any] | None:
 
 
 def is_list(value: Any) -> bool:
+    if type(value) is list:
+        return True
     if isinstance(value, tuple):
         return fields_of(value) is None
     return isinstance(value, _LISTS)

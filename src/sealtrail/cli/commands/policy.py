@@ -61,19 +61,19 @@ def init(
 def check(
     path: PolicyArgument,
     location: Annotated[
-        str | None, option("TRAIL", "Also compare names with this trail's.", "--trail")
+        str | None, option("TRAIL", "Also compare names and fields with this trail's.", "--trail")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find mistakes in a policy, with file and line. Exits 1 if there is an error."""
     from sealtrail.gate import authoring
-    from sealtrail.gate.authoring.lint import Finding
     from sealtrail.policy import Policy
+    from sealtrail.policy.lint import Finding
 
     seen = None
     if location:
         with open_trail(location) as trail:
-            seen = authoring.Inventory.of(trail)
+            seen = authoring.Inventory.of(trail, in_detail=True)
     try:
         findings = authoring.check(Policy.load(path), seen)
     except PolicyError as error:

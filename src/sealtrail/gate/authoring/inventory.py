@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from sealtrail.policy import quote
-from sealtrail.trail import Trail
+from sealtrail.trail import Record, Trail
+
+_MAX_FIELDS = 500
+_MAX_DEPTH = 8
+_NAMING = ("run.start", "task.start", "tool.start", "decision")
 
 _HEAD = """\
 // What no plain permit allows is denied. Each agent may use the tools that it was seen to have,
@@ -29,6 +34,40 @@ _EXAMPLES = """\
 
 
 @dataclass
+class Shape:
+    """The fields that some values had, at any depth. A list adds nothing."""
+
+    fields: dict[str, Shape] = field(default_factory=dict)
+    is_open: bool = False  # There were more fields than are kept.
+
+    def add(self, value: Any, depth: int = 0) -> None:
+        if isinstance(value, list):
+            for member in value:
+                self.add(member, depth)
+        elif isinstance(value, dict):
+            for name, inner in value.items():
+                if depth < _MAX_DEPTH and (name in self.fields or len(self.fields) < _MAX_FIELDS):
+                    self.fields.setdefault(name, Shape()).add(inner, depth + 1)
+                else:
+                    self.is_open = True
+
+    def at(self, dotted: str) -> Shape | None:
+        head, dot, tail = dotted.partition(".")
+        inner = self.fields.get(head)
+        return inner.at(tail) if inner and dot else inner
+
+    @staticmethod
+    def union(shapes: Iterable[Shape | None]) -> Shape | None:
+        if not (found := list(filter(None, shapes))):
+            return None
+        inner = defaultdict(list)
+        for name, shape in (pair for each in found for pair in each.fields.items()):
+            inner[name].append(shape)
+        fields = {name: Shape.union(same) or Shape() for name, same in inner.items()}
+        return Shape(fields, any(shape.is_open for shape in found))
+
+
+@dataclass
 class Inventory:
     agents: set[str] = field(default_factory=set)
     tools: set[str] = field(default_factory=set)
@@ -36,12 +75,22 @@ class Inventory:
     equipped: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """Each agent's tools: given to it, or run by it or its delegates; not only asked for."""
     denied: set[tuple[str, str]] = field(default_factory=set)
+    # These are filled only `in_detail`, and from content that was stored.
+    models: set[str] = field(default_factory=set)
+    arguments: dict[str, Shape] = field(default_factory=dict)
+    results: dict[str, Shape] = field(default_factory=dict)
+    metadata: Shape = field(default_factory=Shape)
 
     @classmethod
-    def of(cls, trail: Trail) -> Inventory:
+    def of(cls, trail: Trail, *, in_detail: bool = False) -> Inventory:
         seen, ran = cls(), set()
         above: dict[str | None, list[str]] = {}
-        for record in trail.query(kind=("run.start", "task.start", "tool.start", "decision")):
+        kinds = (*_NAMING, "tool.end", "model.call") if in_detail else _NAMING
+        for record in trail.query(kind=kinds):
+            if in_detail:
+                seen._add_details(record)
+            if record.kind not in _NAMING or record.meta.get("action") == "model":
+                continue
             if record.kind == "run.start":
                 seen._add_crew(record.content)
                 continue
@@ -60,6 +109,20 @@ class Inventory:
                 above[record.call] = record.meta["delegators"]
         seen.denied -= ran
         return seen
+
+    def _add_details(self, record: Record) -> None:
+        kind, name, content = record.kind, record.name or "", record.content
+        if kind == "model.call" or record.meta.get("action") == "model":
+            self.models.add(name)
+        elif kind == "run.start":
+            self.metadata.add(record.meta.get("metadata"))
+        elif kind == "tool.end":
+            self.results.setdefault(name, Shape()).add(content)
+        elif kind != "task.start" and record.meta.get("action") != "task":
+            args = (
+                content.get("args") if kind == "decision" and isinstance(content, dict) else content
+            )
+            self.arguments.setdefault(name, Shape()).add(args)
 
     def _add_crew(self, content: Any) -> None:
         agents = content.get("agents") if isinstance(content, dict) else None
