@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
 import msgspec
 
-from sealtrail.capture.assignments import MARK
-from sealtrail.capture.exact import Limits, decode, encode, encode_if_plain
+from sealtrail.capture.exact import Limits, decode, encode, encode_if_plain, unescaped
 from sealtrail.capture.known import concealing, current_scanner, with_concealed
 from sealtrail.capture.masking import mask, without_secrets
-from sealtrail.capture.names import is_secret_name
-from sealtrail.capture.secrets import Scanner
+from sealtrail.capture.personal import PSEUDONYM, Digest, PersonalScanner, pseudonymized
+from sealtrail.capture.rules.names import is_secret_name
+from sealtrail.capture.rules.values import MARK
+from sealtrail.capture.scanner import Scanner
 from sealtrail.capture.snapshot import SMALLEST, Snapshot
 from sealtrail.errors import BadInput
 
-__all__ = ["MARK", "Capture", "concealing", "is_secret_name", "mask", "plain", "without_secrets"]
+__all__ = [
+    "MARK",
+    "PSEUDONYM",
+    "Capture",
+    "concealing",
+    "is_secret_name",
+    "mask",
+    "plain",
+    "pseudonymized",
+    "unescaped",
+    "without_secrets",
+]
 
 _MODES = ("full", "summary", "metadata")
 _DEEPEST = 128
@@ -28,6 +41,10 @@ _KEYS = Limits(size=4096, depth=1)
 _DIGESTED = Limits(size=8 << 20, depth=_DEEPEST, item_cost=32)
 _UNCUT = Limits(size=1 << 32, depth=_DEEPEST, item_cost=1 << 13)
 
+_PERSONAL_ID = "sealtrail.personal"
+
+_is_random_id = re.compile(r"[0-9a-f]{16}").fullmatch
+_is_vocabulary = re.compile(r"[a-z]+(?:[._][a-z]+)*").fullmatch
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -46,8 +63,9 @@ class Capture:
 
     `full` stores the content, `summary` what `summarizer` returns for it, and `metadata` only its
     digest, size and key names. `redactor` takes and returns JSON data, between two runs of the
-    built-in redaction. The summarizer gets a deep copy of the content, or with `isolate=False`
-    the object itself.
+    built-in redaction. `personal` stores e-mail addresses, phone numbers, IBANs and IP addresses
+    as pseudonyms. The summarizer gets a deep copy of the content, or with `isolate=False` the
+    object itself.
     """
 
     def __init__(
@@ -57,6 +75,7 @@ class Capture:
         summarizer: Callable[[Any], object] | None = None,
         redactor: Callable[[Any], object] | None = None,
         redactor_id: str | None = None,
+        personal: bool = False,
         max_bytes: int = 256 * 1024,
         max_depth: int = 64,
         isolate: bool = True,
@@ -76,16 +95,32 @@ class Capture:
             raise BadInput(f"max_bytes must be a whole number, {SMALLEST} or more: {max_bytes!r}.")
         if type(max_depth) is not int or not 1 <= max_depth <= _DEEPEST:
             raise BadInput(f"max_depth must be a whole number, 1 to {_DEEPEST}: {max_depth!r}.")
+        if type(personal) is not bool:
+            raise BadInput(f"personal must be True or False, not {personal!r:.60}.")
         self.mode = mode
+        self.personal = personal
+        if personal:
+            redactor_id = f"{redactor_id}+{_PERSONAL_ID}" if redactor_id else _PERSONAL_ID
         self.redactor_id = redactor_id
+        """Names all that filters content besides the built-in redaction. Each record states it."""
         self.max_bytes = max_bytes
         self.max_depth = max_depth
         self._summarizer = summarizer
         self._redactor = redactor
         self._isolate = isolate
         self._limits = Limits(max_bytes, max_depth)
+        self._digest: Digest | None = None
         self._labels: dict[str, str] = {}
+        self._identifiers: dict[str, str] = {}
         self._labelled_by: Scanner | None = None
+
+    def keyed(self, digest: Digest) -> Capture:
+        """This capture for one trail, whose keyed digest makes the pseudonyms."""
+        if not self.personal:
+            return self
+        twin = copy.copy(self)
+        twin._digest, twin._labels, twin._identifiers = digest, {}, {}
+        return twin
 
     def body(self, content: object, salt: bytes) -> bytes:
         """The JSON object that a record stores for this content. Never raises."""
@@ -132,21 +167,38 @@ class Capture:
             return {"withheld": str(failure)} if isinstance(value, dict) else f"[{failure}]"
 
     def label(self, text: str) -> str:
-        """A kind, actor or name that is safe to store: redacted, short, valid and without NUL."""
+        """An actor or a name that is safe to store: redacted, short, valid and without NUL."""
         try:
             return self._labels[text]
         except (KeyError, TypeError):
-            pass
-        name = text if type(text) is str else plain(text)
-        name = name if type(name) is str else encode(name).decode()
-        label, scanner = name.replace("\0", "\ufffd"), self._label_scanner()
-        encoded = encode_if_plain(label, _LABEL, encode)
-        if encoded is None or scanner.suspects(encoded):
-            label = Snapshot(scanner).take(label, _LABEL)
+            return self._new_label(text, self._labels, is_ours=_is_random_id)
+
+    def identifier(self, text: str) -> str:
+        """The same for a kind, an outcome or an id.
+
+        Records are told apart and paired by these, so the redactor does not see those of the
+        forms that sealtrail makes: `tool.start`, or 16 hexadecimal digits.
+        """
+        if (known := self._identifiers.get(text)) is not None:
+            return known
+        if _is_random_id(text):
+            return text
+        return self._new_label(text, self._identifiers, is_ours=_is_vocabulary)
+
+    def _new_label(
+        self, text: object, remembered: dict[str, str], is_ours: Callable[[str], object]
+    ) -> str:
+        scanner = self._with_personal(self._label_scanner())
+        label = _as_label(text, scanner)
+        if self._redactor is not None and label and not is_ours(label):
+            try:
+                label = _as_label(_call("redactor", self._redactor, label), scanner)
+            except _Withheld as failure:
+                return f"[{failure}]"
         if type(text) is str and len(text) <= _LABEL.size:
-            if len(self._labels) >= 4096:
-                self._labels.clear()
-            self._labels[text] = label
+            if len(remembered) >= 4096:
+                remembered.clear()
+            remembered[text] = label
         return label
 
     def full(self, room: int = 0) -> Capture:
@@ -158,13 +210,18 @@ class Capture:
         return twin
 
     def _scanner(self) -> Scanner:
-        return with_concealed(self._label_scanner())
+        return self._with_personal(with_concealed(self._label_scanner()))
+
+    def _with_personal(self, scanner: Scanner) -> Scanner:
+        return PersonalScanner(scanner, self._digest) if self.personal else scanner
 
     def _label_scanner(self) -> Scanner:
         """Labels are remembered across runs, so only the environment's secrets apply to them."""
         scanner = current_scanner()
         if scanner is not self._labelled_by:
-            self._labels, self._labelled_by = {}, scanner
+            self._labels.clear()
+            self._identifiers.clear()
+            self._labelled_by = scanner
         return scanner
 
     def _encode_if_clean(
@@ -224,6 +281,15 @@ class Capture:
             return copy.deepcopy(content)
         except Exception:
             return plain(content)
+
+
+def _as_label(value: object, scanner: Scanner) -> str:
+    name = value if type(value) is str else plain(value)
+    label: str = (name if type(name) is str else encode(name).decode()).replace("\0", "\ufffd")
+    encoded = encode_if_plain(label, _LABEL, encode)
+    if encoded is None or scanner.suspects(encoded):
+        label = Snapshot(scanner).take(label, _LABEL)
+    return label
 
 
 def _key_names(data: dict[str, Any]) -> Any:

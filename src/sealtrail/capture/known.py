@@ -13,8 +13,8 @@ from itertools import repeat
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from sealtrail.capture import names
-from sealtrail.capture.secrets import Scanner, in_json
+from sealtrail.capture.rules import names
+from sealtrail.capture.scanner import Scanner, in_json
 
 _TRIVIAL = re.compile(
     r"(?i).{0,5}|[a-z]{6,7}|[\d.]{6,7}|\[?redacted\]?|\*+|x+|(?:dis|en)abled|required|optional"
@@ -104,7 +104,7 @@ def _secrets_among(inputs: object) -> Iterator[str]:
     seen = {}  # Holds each container too, so that its id is not used again.
     while ahead:
         name, value = ahead.pop()
-        is_secret = isinstance(name, str) and names.is_secret_name(name)
+        is_secret = isinstance(name, str) and names.may_name_secret(name)
         if isinstance(value, str):
             if is_secret and not _is_harmless(str(name), value):
                 yield value.strip()
@@ -114,5 +114,5 @@ def _secrets_among(inputs: object) -> Iterator[str]:
 
 
 def _is_harmless(name: str, value: str) -> bool:
-    is_topic = re.fullmatch(names.EVERYDAY, name) and _PLAIN_WORD.fullmatch(value)
-    return bool(is_topic or _TRIVIAL.fullmatch(value.strip()))
+    is_topic = names.EVERYDAY.fullmatch(name) and _PLAIN_WORD.fullmatch(value)
+    return bool(is_topic or _TRIVIAL.fullmatch(value.strip())) or not names.is_secret(name, value)

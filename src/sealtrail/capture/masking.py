@@ -17,12 +17,11 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from sealtrail.capture.assignments import MARK, MARK_BYTES
 from sealtrail.capture.convert import describe, first_items
 from sealtrail.capture.known import current_scanner, spellings_of, with_concealed
-from sealtrail.capture.names import is_secret_name
-from sealtrail.capture.personal import without_personal
-from sealtrail.capture.snapshot import introduces_secret, labels_secret
+from sealtrail.capture.personal import PersonalScanner
+from sealtrail.capture.rules.values import MARK, MARK_BYTES
+from sealtrail.capture.scanner import Scanner
 from sealtrail.fields import fields_of, with_fields
 
 _DEEPEST = 100
@@ -41,12 +40,8 @@ def mask(value: Any, *, personal: bool) -> Any:
     text, masked.
     """
     scanner = with_concealed(current_scanner())
-
-    def rewrite(text: bytes) -> bytes:
-        text = scanner.redact(text)
-        return without_personal(text) if personal else text
-
-    return _Masker(rewrite, thorough=True).apply(value)
+    scanner = PersonalScanner(scanner, None) if personal else scanner
+    return _Masker(scanner.redact, scanner).apply(value)
 
 
 def without_secrets(value: Any, secrets: Sequence[str]) -> Any:
@@ -55,7 +50,7 @@ def without_secrets(value: Any, secrets: Sequence[str]) -> Any:
     It is the same object if it holds none. An object that cannot be looked into is judged by
     its `str` and `repr`, which are what a model would be shown.
     """
-    return _Masker(_replacing(tuple(secrets)), thorough=False).apply(value)
+    return _Masker(_replacing(tuple(secrets)), None).apply(value)
 
 
 @lru_cache(maxsize=16)
@@ -73,12 +68,12 @@ def _replacing(secrets: tuple[str, ...]) -> Callable[[bytes], bytes]:
 class _Masker:
     """Rewrites each text in a value, and copies only the containers above one that changes.
 
-    If `thorough`, names mark secrets too, and what cannot be looked into does not pass.
+    With a scanner, names mark secrets too, and what cannot be looked into does not pass.
     """
 
-    def __init__(self, rewrite: Callable[[bytes], bytes], thorough: bool) -> None:
+    def __init__(self, rewrite: Callable[[bytes], bytes], scanner: Scanner | None) -> None:
         self._rewrite = rewrite
-        self._thorough = thorough
+        self._scanner = scanner
         self._ancestors: set[int] = set()
         self._done: dict[int, tuple[object, object]] = {}  # Holds the original, for its id.
         self._met_cycle = self._cuts_cycles = False
@@ -103,12 +98,12 @@ class _Masker:
             self._met_cycle = True
             return "[cut: cycle]" if self._cuts_cycles else value
         if len(self._ancestors) >= _DEEPEST:
-            return MARK if self._thorough else self._by_its_text(value)
+            return MARK if self._scanner else self._by_its_text(value)
         self._ancestors.add(key)
         try:
             masked = self._object(value)
         except Exception:  # It cannot be read, or cannot be copied.
-            masked = MARK if self._thorough else self._by_its_text(value)
+            masked = MARK if self._scanner else self._by_its_text(value)
         self._ancestors.discard(key)
         self._done[key] = value, masked
         return masked
@@ -129,7 +124,7 @@ class _Masker:
         if isinstance(value, bytes | bytearray | memoryview):
             masked = self._rewrite(raw := bytes(value))
             return value if masked == raw else type(value)(masked)
-        if self._thorough and hasattr(type(value), "get_secret_value"):
+        if self._scanner and hasattr(type(value), "get_secret_value"):
             return MARK
         if (fields := fields_of(value)) is not None:
             masked = self._mapping(fields)
@@ -139,7 +134,7 @@ class _Masker:
             return with_fields(value, {k: new for (k, old), new in pairs if new is not old})
         if isinstance(value, list | tuple | set | frozenset | deque):
             return self._items(value)
-        if self._thorough and not isinstance(value, _SHOWN_WHOLE):
+        if self._scanner and not isinstance(value, _SHOWN_WHOLE):
             return self._text(describe(value))
         return self._by_its_text(value)
 
@@ -152,30 +147,20 @@ class _Masker:
 
     def _mapping(self, source: Mapping[Any, Any]) -> Any:
         items = first_items(source, _ALL)
-        labelled = self._thorough and len(items) <= 8 and any(map(labels_secret, items))
+        changes = self._scanner.in_mapping(items) if self._scanner else {}
         masked, changed = {}, False
         for index, (key, item) in enumerate(items):
-            is_secret = self._thorough and type(key) is str
-            is_secret = is_secret and (is_secret_name(key) or (labelled and key.lower() == "value"))
-            new_key, new = self._value(key), _hidden(item) if is_secret else self._value(item)
+            new_key, new = self._value(key), self._value(changes.get(index, item))
             changed = changed or new is not item or new_key is not key
             masked[f"{new_key} ({index + 1})" if new_key in masked else new_key] = new
         return masked if changed else source
 
     def _items(self, source: Any) -> Any:
         items = first_items(source, _ALL)
-        masked = [
-            _hidden(item)
-            if self._thorough and index and introduces_secret(items[index - 1], len(items), True)
-            else self._value(item)
-            for index, item in enumerate(items)
-        ]
+        may_be_pair = type(source) is tuple or len(self._ancestors) > 1
+        changes = self._scanner.in_list(items, may_be_pair) if self._scanner else {}
+        masked = [self._value(changes.get(index, item)) for index, item in enumerate(items)]
         if all(new is old for new, old in zip(masked, items, strict=True)):
             return source
         kind = next(k for k in (list, tuple, set, frozenset, deque) if isinstance(source, k))
         return kind(masked)
-
-
-def _hidden(value: object) -> object:
-    is_empty = value is None or type(value) is bool or (type(value) is str and value in ("", MARK))
-    return value if is_empty else MARK

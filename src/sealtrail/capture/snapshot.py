@@ -9,11 +9,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sealtrail.capture.assignments import MARK
 from sealtrail.capture.convert import SECRET, Items, first_items, simplify, unreadable
 from sealtrail.capture.exact import LONGEST_INT, Limits, decode, encode, encode_if_plain
-from sealtrail.capture.names import is_secret_name
-from sealtrail.capture.secrets import Scanner
+from sealtrail.capture.rules.values import MARK
+from sealtrail.capture.scanner import Scanner
+from sealtrail.errors import SealtrailError
 
 SMALLEST = 64  # bytes; any value can be cut to fit in this
 
@@ -72,7 +72,8 @@ class Snapshot:
             elif part := self._small_clean_part(value, floor):
                 return decode(part)
             if simple is SECRET:
-                return self._hide(value, floor)
+                self.redacted = True
+                return self._spend(MARK)
             if type(simple) is memoryview:
                 return self._text(simple, floor)
             if type(simple) is Items:
@@ -89,7 +90,7 @@ class Snapshot:
                 return self._list(simple, floor, may_be_pair=in_list or kind is tuple)
             finally:
                 self._ancestors.discard(id(value))
-        except _TooBig:
+        except (_TooBig, SealtrailError):  # The key of the pseudonyms may be out of reach.
             raise
         except Exception:
             self.lossy, self._left = True, left
@@ -115,14 +116,6 @@ class Snapshot:
     def _cut_here(self, why: str) -> Any:
         self.cut = True
         return self._spend(f"[cut: {why}]")
-
-    def _hide(self, value: object, floor: int) -> Any:
-        """The value of a secret-like name. That it is absent, or a yes or no, is no secret."""
-        kind = type(value)
-        if value is None or kind is bool or (kind is str and value in ("", MARK)):
-            return self._copy(value, floor)
-        self.redacted = True
-        return self._spend(MARK)
 
     def _scalar(self, value: Any, floor: int) -> Any:
         if type(value) is float and not math.isfinite(value):
@@ -206,6 +199,7 @@ class Snapshot:
 
     def _list(self, source: Any, floor: int, may_be_pair: bool) -> list[Any]:
         items, count = self._open(source, floor)
+        changes = self._scanner.in_list(items, may_be_pair) if self._scanner else {}
         copy: list[Any] = []
         for index, item in enumerate(items):
             item_floor = self._next_floor(floor, count - index - 1, SMALLEST)
@@ -213,15 +207,13 @@ class Snapshot:
                 mark = _earlier_mark(source[-1]) if type(source) is list else None
                 copy.append(self._spend(mark or f"[cut: {count} items in all]"))
                 break
-            if self._scanner and copy and introduces_secret(copy[-1], count, may_be_pair):
-                copy.append(self._hide(item, item_floor))
-            else:
-                copy.append(self._copy(item, item_floor, in_list=True))
+            self.redacted |= index in changes
+            copy.append(self._copy(changes.get(index, item), item_floor, in_list=True))
         return copy
 
     def _mapping(self, source: Mapping[Any, Any], floor: int) -> dict[str, Any]:
         items, count = self._open(source, floor)
-        hides_value = self._scanner and count <= 8 and any(map(labels_secret, items))
+        changes = self._scanner.in_mapping(items) if self._scanner else {}
         copy: dict[str, Any] = {}
         for index, (key, item) in enumerate(items):
             item_floor = self._next_floor(floor, count - index - 1, 3 * SMALLEST)
@@ -231,16 +223,13 @@ class Snapshot:
                 self._left += 2
                 break
             name = self._key(key, (self._left + item_floor) // 2 if self._cutting else 0)
-            is_secret = self._scanner and (
-                is_secret_name(key if type(key) is str else name)
-                or (hides_value and name in ("value", "Value"))
-            )
             self._left -= 1
             while name in copy:
                 suffix = f" ({index + 1})"
                 name += suffix
                 self._left -= len(suffix)
-            copy[name] = (self._hide if is_secret else self._copy)(item, item_floor)
+            self.redacted |= index in changes
+            copy[name] = self._copy(changes.get(index, item), item_floor)
         return copy
 
     def _key(self, key: object, floor: int) -> str:
@@ -251,22 +240,6 @@ class Snapshot:
             return name
         self._left = left
         return str(self._text(encode(name).decode(), floor))
-
-
-def introduces_secret(item: object, count: int, may_be_pair: bool) -> bool:
-    """`("Cookie", …)` and `["--token", …]` do; the column names `["password", "email"]` do not."""
-    if type(item) is not str or (count != 2 and not item.startswith("--")):
-        return False
-    if " " in item or item.startswith("--no-") or not is_secret_name(item):
-        return False
-    return may_be_pair or "-" in item or item.lower() == "authorization"
-
-
-def labels_secret(pair: tuple[object, object]) -> bool:
-    """As in `{"name": "DB_PASSWORD", "value": …}`."""
-    key, item = pair
-    is_label = type(key) is str and key in ("name", "Name", "key", "Key")
-    return is_label and type(item) is str and is_secret_name(item)
 
 
 def _earlier_mark(value: object) -> str | None:

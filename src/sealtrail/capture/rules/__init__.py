@@ -1,0 +1,13 @@
+"""What a secret looks like. Each module holds one kind of evidence, as a table where it can.
+
+| module | a secret is known by |
+|---|---|
+| `names` | the name that it goes by; the others ask it |
+| `assignments` | such a name before it, in text |
+| `blocks` | the lines around it: YAML blocks, private keys |
+| `commands` | the program that it is passed to |
+| `shapes` | its own form, or a fixed phrase before it |
+| `structure` | the keys and items beside it, in a mapping or a list |
+
+`values` says where a secret ends.
+"""

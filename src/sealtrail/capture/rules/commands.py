@@ -1,0 +1,82 @@
+"""Secrets that programs take under a flag or in a place that does not name them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from re import Pattern
+
+from sealtrail.capture.rules import values
+from sealtrail.capture.rules.shapes import shape
+from sealtrail.capture.rules.values import WORD_START, Rule, Span, compiled
+
+_USER = r"""[ =]?(?:\\{0,15}["'])?[\w.@+\\-]{0,128}"""
+_WORD = r" +[^\s-]\S{0,256}"
+
+# A program, and what comes just before a secret in its arguments. `^` is the program's end.
+_PROGRAMS = {
+    "(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|az|acr|oc|cf) login": " -p[ =]?",
+    "mysql[a-z]*|mariadb(?:-[a-z]+)?|7za?|unrar|rar": " -p",
+    "mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|useradd|usermod": " -p +",
+    "sshpass": "^ +(?:-v +)?-p ?",
+    "redis-cli|valkey-cli|redis-benchmark": "(?: -a| (?i:auth)) +",
+    "sqlcmd|bcp|osql|ipmitool|mosquitto_[ps]ub|zip|unzip": " -P ?",
+    "ldap(?:search|add|modify|delete|passwd|whoami)": " -w +",
+    "curl|lftp": rf" (?:-[a-zA-Z]{{0,4}}[uU]|--user|--proxy-user){_USER}[:,]",
+    "https?|xh": rf" -a{_USER}:",
+    "smbclient|rpcclient": rf" -U{_USER}%",
+    "sqlplus|expdp|impdp": r"^(?: -\w+)* +\w+/",
+    "openssl": " -[kK] +| pass:",
+    "ssh-keygen": " -[NP] +",
+    "htpasswd": rf"^ +-\w*n\w*{_WORD} +|^ +-[^\Wn]*b[^\Wn]*{_WORD}{_WORD} +",
+    "rabbitmqctl": rf" (?:add_user|change_password|authenticate_user){_WORD} +",
+    "wpa_passphrase|net user": rf"^{_WORD} +(?![/*])",
+    "mc alias set": rf"^{_WORD}{_WORD}{_WORD} +",
+    "vault (?:login|operator unseal)": r"^ +(?![\w-]*=)",
+    "ngrok authtoken|ConvertTo-SecureString": "^ +(?:-String +)?",
+    "gh secret set": " (?:-b|--body)[ =]",
+    "keyvault secret set|ssm put-parameter": " --value[ =]",
+    "create secret": r""" --from-literal[ =](?:\\{0,15}["'])?[\w.-]+=""",
+    "security add-(?:generic|internet)-password": " -w +",
+    "dotnet nuget push": " -k +",
+}
+# To the end of the command: past quoted text and continued lines, up to an operator.
+_ARGUMENTS = (
+    r"""(?= )(?:[^\n;|&"'\\]+|"[^"\n]{0,512}"|'[^'\n]{0,512}'|\\\r?\n|\\(?!n)|["']"""
+    r"|[;|&](?=[^\s;|&])){0,1024}"
+)
+
+
+@cache
+def _patterns(program: str) -> tuple[Pattern[bytes], Pattern[bytes]]:
+    start = r"(?:(?<![\w-])|(?<=\\n))"
+    return compiled(rf"{start}(?:{program})(?:\.exe)?({_ARGUMENTS})"), compiled(_PROGRAMS[program])
+
+
+def _rule(program: str) -> Rule:
+    def find(text: bytes) -> Iterator[Span]:
+        command, before_secret = _patterns(program)
+        for found in command.finditer(text):
+            arguments, offset, at = found[1], found.start(1), 0
+            while lead := before_secret.search(arguments, at):
+                at = lead.end()
+                if arguments[at : at + 1] != b"-" and (span := values.word(arguments, at)):
+                    at = span[1]
+                    yield offset + span[0], offset + at
+
+    # In JSON, the words of a command may also be the items of a list.
+    words = program.replace(" ", '(?: |",")')
+    return Rule(rf"""{WORD_START}(?:{words})(?:\.exe)?(?: |",")""", find)
+
+
+_ECHO = r"""(?:echo|printf) (?:-n )?\\*["']?"""
+_PIPED = r"""([^\s"'\\|]+)\\*["']? ?\| ?"""
+
+RULES = (
+    *map(_rule, _PROGRAMS),
+    shape(
+        rf"{_ECHO}{_PIPED}(?:sudo -S|[^\n|;&]*--(?:password-stdin|with-token|stdin))",
+        values.unless_placeholder,
+    ),
+    shape(rf"{_ECHO}\w+:{_PIPED}(?:sudo )?chpasswd", values.unless_placeholder),
+)

@@ -1,0 +1,228 @@
+"""Secrets that one pattern finds: by their own form, or by a fixed phrase before them."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import re2
+
+from sealtrail.capture.rules import names, values
+from sealtrail.capture.rules.values import QUOTE, SPACE, WORD_START, Rule, Span, compiled
+
+Locate = Callable[[bytes, int, int], Span | None]
+"""Given where a pattern's group matched, says where the secret is."""
+
+_PROVIDER_KEYS = {
+    "OpenAI, Anthropic and others": r"sk-(?:proj|ant|or|svcacct|admin|live|test|lf)-[\w-]{8,}",
+    "Stripe": r"[sr]k_(?:live|test)_\w{8,}|whsec_[\w+/=]{16,}",
+    "GitHub": r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}",
+    "GitLab": r"gl(?:pat|rt|dt|ptt|cbt)-[\w-]{16,}",
+    "Slack": r"xox[abceprs]-[\w-]{10,}|xapp-\d-[\w-]{10,}",
+    "AWS": r"(?:AKIA|ASIA)[A-Z0-9]{16,}",
+    "Google": r"AIza[\w-]{30,}|ya29\.[\w.-]{20,}|GOCSPX-[\w-]{20,}",
+    "Hugging Face, Groq, Replicate, xAI, Perplexity": r"(?:hf_|gsk_|r8_|xai-|pplx-)[^\W_]{28,}",
+    "npm, Shopify, Notion, Linear": r"(?:npm_|shp(?:at|ss|ca|pa)_|ntn_|lin_api_|sk_)[^\W_]{28,}",
+    "DigitalOcean, Supabase, RubyGems, New Relic": r"(?:do[opr]_v1_|sbp_|rubygems_|NRAK-)"
+    r"[^\W_]{27,}",
+    "PyPI, NVIDIA, Tavily, LangSmith, Pinecone": r"(?:pypi-AgE|nvapi-|tvly-|lsv2_|pcsk_)[\w-]{24,}",
+    "Vault, Docker, Doppler, Grafana": r"(?:hv[sb]\.|dckr_pat_|dp\.(?:pt|st)\.|glsa_)[\w-]{24,}",
+    "Postman, Square, Tailscale, Brevo": r"(?:PMAK-|sq0(?:atp|csp)-|tskey-|xkeysib-)[\w-]{22,}",
+    "Atlassian, Sentry, PlanetScale": r"(?:ATATT3|sntry[su]_|pscale_(?:tkn|pw)_)[\w=+/-]{24,}",
+    "SendGrid": r"SG\.[\w-]{16,}\.[\w-]{16,}",
+    "Databricks": r"dapi[0-9a-f]{32,}",
+    "Telegram": r"\d{8,10}:AA[\w-]{32,}",
+    "age": r"AGE-SECRET-KEY-1[A-Z0-9]{20,}",
+    "JSON Web Tokens": r"eyJ[\w-]{8,}={0,2}\.[\w=-]*\.[\w.=-]*|eyJ[\w-]{8,}={0,2}\.eyJ[\w=-]*",
+    "password hashes": r"\$(?:2[aby]\$\d\d|argon2id?\$v=\d+|apr1|[56y])\$[\w$./+=,]{20,}",
+    "a private key in base64": r"LS0tLS1CRUdJTi(?:BSU0EgUFJJVkFU|BQUklWQVRF|BFQyBQUklW|BPUEVOU1NI)"
+    r"[\w+/=]*",
+}
+_GROUPS = r"[ -]\d{4}[ -]\d{4}[ -]\d{4}"
+_CARDS = {
+    "Visa, Mastercard, Discover, JCB, UnionPay": r"(?:4\d|5[1-5]|2[2-7]|6[0245]|35)\d\d"
+    rf"(?:\d{{12}}|{_GROUPS})",
+    "American Express": r"3[47]\d\d(?:\d{11}|[ -]\d{6}[ -]\d{5})",
+    "Diners Club": r"3[068]\d\d(?:\d{10}|[ -]\d{6}[ -]\d{4})",
+}
+# Keys whose value names a field, and keys whose value is what that field holds.
+LABEL_KEYS = "name|key|field|id|type|loc|param|path|selector|locator|element|label|placeholder"
+VALUE_KEYS = "value|text|input|input_value|rejected_?value|keys|string"
+
+_BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_-"
+_BLOB = 256  # So much base64 around a key's prefix is data that holds it by chance.
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
+_WITHIN_NUMBER = compiled(r"(?<=\d\.)|(?<=\d{4}[ -])")
+_PLAIN_PART = compiled(r"[A-Z]?[a-z]{0,15}|[A-Z]{1,15}|v?\d{1,4}")
+_PORT_OR_VARIABLE = compiled(r"\d{1,5}[/?#,].*|\$?\{\w+\}|\$[A-Z_]+|<\w+>|\*+")
+_ELEMENT_REST = compiled(r"[^<>]*>(?:<!\[CDATA\[(.{0,4096}?)\]\]>|([^<]*))</")
+_TO_VALUE = compiled(rf"(?s).*?(?i:{VALUE_KEYS})(?:{QUOTE})?(?: ?[:=] ?|>| \[| )")
+
+
+def is_card(digits: bytes) -> bool:
+    """Luhn's check, which one number in ten passes by chance."""
+    return (
+        sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - 48 * len(digits)
+    ) % 10 == 0
+
+
+def _whole(text: bytes, start: int, end: int) -> Span | None:
+    return start, end
+
+
+def _next_word(text: bytes, start: int, end: int) -> Span | None:
+    return values.word(text, end)
+
+
+def _unless_in_blob(text: bytes, start: int, end: int) -> Span | None:
+    before, after = text[max(start - _BLOB, 0) : start], text[start : start + _BLOB]
+    behind = len(before) - len(before.rstrip(_BASE64_BYTES))
+    ahead = len(after) - len(after.lstrip(_BASE64_BYTES))
+    return None if behind >= 12 and behind + ahead >= _BLOB else (start, end)
+
+
+def _unless_words(text: bytes, start: int, end: int) -> Span | None:
+    """Tells `sk-3fA9…` from `sk-learn-compatible-estimators`, and a token from `bearer bonds`."""
+    parts = re.split(rb"[-_./]", text[start:end])
+    is_named = len(parts) > 1 and names.is_secret_name(text[start:end].decode())  # test-token
+    if all(map(_PLAIN_PART.fullmatch, parts)) and not is_named:
+        return None
+    return _unless_in_blob(text, start, end)
+
+
+def _card(text: bytes, start: int, end: int) -> Span | None:
+    is_alone = not _WITHIN_NUMBER.match(text, start)
+    return (start, end) if is_alone and is_card(text[start:end].translate(None, b" -")) else None
+
+
+def _basic_credentials(text: bytes, start: int, end: int) -> Span | None:
+    encoded = text[start:end].rstrip(b"=")
+    if len(encoded) % 4 == 1:
+        return None
+    decoded = base64.b64decode(encoded + b"==").decode(errors="replace")
+    is_login = ":" in decoded and decoded.isprintable() and "\ufffd" not in decoded
+    return (start, end) if is_login else None
+
+
+def _password(text: bytes, start: int, end: int) -> Span | None:
+    """Not the port in `https://example.com:8443/@someone`."""
+    is_other = _PORT_OR_VARIABLE.fullmatch(text, start, end)
+    return None if is_other else values.unless_placeholder(text, start, end)
+
+
+def _if_secret(text: bytes, name_end: int, span: tuple[int, int] | None) -> Span | None:
+    """The span, if it is a secret under the name that ends at `name_end`."""
+    name = text[max(name_end - names.LONGEST, 0) : name_end].decode("latin-1")
+    name = re.split(r"[^\w. -]", name)[-1]
+    return span if span and names.is_secret(name, text[slice(*span)].decode("latin-1")) else None
+
+
+def _in_element(text: bytes, start: int, end: int) -> Span | None:
+    found = _ELEMENT_REST.match(text, end)
+    span = found and values.unless_placeholder(text, *found.span(found.lastindex or 0))
+    return _if_secret(text, end, span)
+
+
+def _beside_label(text: bytes, start: int, end: int) -> Span | None:
+    found = _TO_VALUE.match(text, end, end + 512)
+    return found and _if_secret(text, end, values.word(text, found.end()))
+
+
+def _echoed(text: bytes, start: int, end: int) -> Span | None:
+    at = text.find(b"input_value=", end) + len(b"input_value=")
+    return (
+        None
+        if text.startswith((b"{", b"None"), at)
+        else _if_secret(text, end, values.word(text, at))
+    )
+
+
+@cache
+def _compiled(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), options())
+
+
+def options() -> Any:
+    chosen = re2.Options()
+    chosen.encoding = re2.Options.Encoding.LATIN1  # any bytes, and a smaller automaton
+    chosen.log_errors = False
+    return chosen
+
+
+def shape(pattern: str, locate: Locate = _whole) -> Rule:
+    """A rule for a pattern with one group."""
+
+    def find(text: bytes) -> Iterator[Span]:
+        done = 0
+        for found in _compiled(pattern).finditer(text):
+            start, end = found.span(1)
+            if end > done and (span := locate(text, start, end)):
+                done = span[1]
+                yield span
+
+    return Rule(pattern, find)
+
+
+_NAMED = f"({names.ENDING})"
+_SAME_TAG = rf"""(?:[^\n{{}}<>\\]|{QUOTE})"""
+_NOT_BLANK = r"""[^\x00- "'\\]"""
+_LOGIN = r"(?:NetworkCredential|HTTP(?:Basic|Digest)Auth|BasicAuth|\.login|auth ?= ?)"
+_FILL = r"(?:fill|type|send_keys|sendKeys|setValue)"
+
+RULES = (
+    shape(f"{WORD_START}({'|'.join(_PROVIDER_KEYS.values())})", _unless_in_blob),
+    shape(rf"{WORD_START}(sk-[\w-]{{16,}})", _unless_words),
+    shape(rf"{WORD_START}({'|'.join(_CARDS.values())})\b", _card),
+    shape(r"(PRIVATE\+KEY\+[^\s+]+\+[0-9a-fA-F]{8}\+[A-Za-z0-9+/=]+)"),
+    # HTTP and URLs
+    shape(r"(?i:bearer)(?: +|%20)([\w.~+/-]{6,}=*)", _unless_words),
+    shape(r"(?i:basic) +([A-Za-z0-9][a-z]*[A-Z0-9+/][A-Za-z0-9+/]{2,}=*)", _basic_credentials),
+    shape(r"""(?::|%3A)(?:\\*/\\*/|%2F%2F)[^\s:/"\[]*:([^\s/"]+)@""", _password),
+    shape(r"""://[\w.%+-]+:([^\s:@"]+)@[\w\[]""", _password),  # one with a slash in it
+    shape(r"://([0-9A-Za-z]{32,})@"),
+    shape(r"""\w:([^\s:"]+)@(?:tcp|unix)\(""", _password),  # Go's MySQL driver
+    shape(r"""jdbc:oracle:\w+:\w+/([^\s"]+)@""", _password),
+    shape(r"[?&;](?i:key|sig|signature|code|x-amz-signature|x-goog-signature)=([\w%+/=.~-]{20,})"),
+    shape(r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})"),
+    shape(r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{20,})"),
+    shape(r"api\.telegram\.org/bot(\d+:[\w-]{20,})"),
+    # Markup, and a field's name beside its value
+    shape(rf"<[\w:.-]*{_NAMED}(?: [^<>]*)?>[^<]*(?:<!\[CDATA\[|</)", _in_element),
+    shape(rf"{names.ENDING}&(?:quot|#34|#39|#x27);: ?&[#\w]{{3,4}};([^&]+)"),  # JSON in HTML
+    shape(
+        rf"""(?i:{LABEL_KEYS})(?:{QUOTE})?(?: ?[:=] ?|>| )[\[(]?(?:{QUOTE}|[\w#./:-]|, )*{_NAMED}"""
+        rf"(?:(?:{QUOTE}{_SAME_TAG}*?)?{SPACE}*(?:{QUOTE})?\b(?i:{VALUE_KEYS})(?:{QUOTE})? ?[:=]"
+        rf"|</\w+>{SPACE}*<(?:value|string)>|{QUOTE}: rejected value \[| --value )",
+        _beside_label,
+    ),
+    shape(rf"""value={QUOTE}([^"'\\]+){QUOTE}[^<>]* (?:type|name)={QUOTE}password""", _password),
+    shape(rf"{names.ENDING}[\])\\\"']*\)\.{_FILL}(\(){QUOTE}", _next_word),
+    shape(rf"""{_FILL}\({QUOTE}[^\n,]*(?i:passw|pwd)[^\n,]*(, ?){QUOTE}""", _next_word),
+    shape(rf"""{_LOGIN}\((?:{QUOTE})?[\w.@+-]+(?:{QUOTE})?(, ?){QUOTE}""", _next_word),
+    # Validation errors
+    shape(rf"{_NAMED}(?:\n|\\+n)  (?:[^\n\\]|\\+[^n\\])*?\[type=\w+, input_value=", _echoed),
+    # Pydantic shortens a long input in the middle, which can take the name and leave the secret.
+    shape(
+        r"""input_value=\{[^\n]*?\.\.\.(?:\w*\\*': \\*')?([^\s'"\\]+)\\*'\}, input_type""",
+        _password,
+    ),
+    shape(
+        rf"""value {QUOTE}([^"'\\]+){QUOTE} for (?:flag |option )?[\\"'-]*[\w-]*{names.ENDING}""",
+        _password,
+    ),
+    # Databases and configuration files
+    shape(rf"(?i:identified (?:with \w+ )?by) (?:PASSWORD )?(){QUOTE}", _next_word),
+    shape(r"(?i:(?:create|alter) user \S+ identified by) ()\w", _next_word),
+    shape(rf"(?i:set password for \S+ ?= ?|password ?\(|crypt\()(){QUOTE}", _next_word),
+    shape(
+        rf"(?:machine|default|login){SPACE}+[^ ]*{SPACE}*login{SPACE}+[^ ]+?{SPACE}+password( +)",
+        _next_word,
+    ),
+    shape(  # .pgpass
+        rf"""(?:^|[\s"']|\\+n)(?:[\w.-]+|\*):(?:[56]\d{{3,4}}|\*):(?:[a-zA-Z][\w-]*|\*):[a-zA-Z][\w.@-]*:({_NOT_BLANK}+)""",
+        _password,
+    ),
+)

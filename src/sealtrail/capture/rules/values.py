@@ -1,0 +1,162 @@
+"""Where a secret ends, and what only stands in for one.
+
+An approver reads the redacted text, so a span must never run on into the next command.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+MARK = "[REDACTED]"
+MARK_BYTES = MARK.encode()
+
+Span = tuple[int, int] | tuple[int, int, bytes]
+"""Where a secret starts and ends, and what replaces it if that is not the plain mark."""
+
+
+class Rule(NamedTuple):
+    trigger: str
+    """For RE2. It matches every text in which `find` finds something, and that text's JSON."""
+    find: Callable[[bytes], Iterable[Span]]
+
+
+# Parts of patterns that match both a text and its JSON, however often that was escaped.
+QUOTE = r"""\\{0,15}["']"""
+GAP = r"(?:[ \t]|\\{1,8}t)"
+SPACE = r"(?:\s|\\{1,8}[nrt])"
+WORD_START = r"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u[0-9a-f]{4}|\\x[0-9a-f]{2}|%[0-9A-F]{2})"
+
+
+def compiled(pattern: str) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode())
+
+
+OPENING = compiled(r"""(?:Secret(?:Str|Bytes)\()?[brufN]?(\\{0,15})("{3}|'{3}|["'`])""")
+_QUOTE_OR_LINE = compiled(r"""(?<!\\)(\\*)(["'`\n])""")
+_BRACKET_QUOTE_OR_LINE = compiled(r"""[\[\](){}\n]|(?<!\\)\\*["']""")
+_GOES_ON = compiled(r"(?<=[\[{(,])\n|(?<=[\[{(,]\r)\n|\n[ \t]{0,80}[\]})]")
+# What follows `;`, `&` or `|` where they end a value. Elsewhere they are part of a password.
+_AFTER_OPERATOR = (
+    r"""[&|\s"'\\`]|\Z|\$[({A-Z]|[({] ?[a-z./]{2}|[\w.\[\]%-]{1,64}[=:]|[\w.~-]{0,64}/"""
+    r"""|[a-z][a-z0-9_.-]{1,32}(?:[\s;&|<>"'$)\\]|\Z)|[\w-]{1,32} +[-/.]|[A-Z][a-z]+-[A-Z]"""
+)
+_BARE = compiled(
+    r"""(?:[^\s"'`\\&;|,<>$]+|\$(?![({])|\\(?![nrt"'\\])|["'](?=\w)(?!\w{1,64}["'])"""
+    rf"""|[&;|](?!{_AFTER_OPERATOR})|,(?![\w.\[\]%-]{{1,64}}[=:]|[\s"'\\]|\Z)"""
+    r"|<(?![/a-z]{1,16}[ >]|[(/])|>(?![/.~&>(<\s]|\Z)){0,4096}"
+)
+_PLACEHOLDER = compiled(
+    r"\s*(?:Bearer ?)?"
+    r"(?:\[REDACTED\]|\*+|\.{3}|\$[A-Z_]+|\$\d|\$?\{\{? ?[A-Za-z_.]+ ?\}?\}?|<[A-Za-z_ -]+>"
+    r"|%[A-Z_]+%|%s|\?|\(optional\)|\[\]|\{\}|)\s*"
+)
+_RANDOM = compiled(r"(?!\d+-[a-z]+|[A-Z_]+=|[./~]|\w+://)(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])\S{6,}")
+# A command that runs although it stands within a value, or that follows a stray quote or bracket.
+_COMMAND = compiled(
+    r"(\$\([ a-z./~][^()\n]*(?:\([^()\n]*\)[^()\n]*)*\)?|`[a-z./~][^`\n]*`)"
+    r"|(?:;|&&|\|\|?)(?: +(?:[a-z][\w.-]{1,32}(?![^\s;])|[.~]{0,2}/)|[a-z]{2,32} |\./)"
+)
+
+
+def end_of(pattern: re.Pattern[bytes], text: bytes, at: int) -> int:
+    found = pattern.match(text, at)
+    return found.end() if found else at
+
+
+def bare(text: bytes, at: int, within: int = 1 << 30) -> bytes:
+    """The value without quotes that starts here."""
+    found = _BARE.match(text, at, at + within)
+    assert found is not None
+    return found[0].rstrip(b")]}>")
+
+
+def word(text: bytes, at: int) -> tuple[int, int] | None:
+    """The quoted or bare value that starts here, unless it is a placeholder."""
+    if text.startswith(MARK_BYTES, at):
+        return None
+    if opening := OPENING.match(text, at):
+        return quoted(text, opening)
+    return unless_placeholder(text, at, at + len(bare(text, at)))
+
+
+def quoted(text: bytes, opening: re.Match[bytes]) -> tuple[int, int] | None:
+    return unless_placeholder(text, opening.end(), _closing_quote(text, opening))
+
+
+def unless_placeholder(text: bytes, start: int, end: int) -> tuple[int, int] | None:
+    return None if end - start < 80 and _PLACEHOLDER.fullmatch(text, start, end) else (start, end)
+
+
+def looks_random(value: bytes) -> bool:
+    """Letters and digits together, and not a path or a size."""
+    return _RANDOM.fullmatch(value, 0, 256) is not None
+
+
+def _closing_quote(text: bytes, opening: re.Match[bytes]) -> int:
+    """Where the string ends, however often it was escaped; or its line, if it is not closed."""
+    escapes, quote = len(opening[1]), opening[2]
+    for found in _QUOTE_OR_LINE.finditer(text, opening.end()):
+        if found[2] == b"\n" and len(quote) == 1 and not found[1]:
+            return found.start()
+        if text.startswith(quote, found.start(2)) and len(found[1]) % (2 * escapes + 2) == escapes:
+            return found.start(2) - escapes
+    return line_end(text, opening.end())
+
+
+def line_end(text: bytes, at: int) -> int:
+    end = text.find(b"\n", at)
+    return len(text) if end < 0 else end
+
+
+def closing_bracket(text: bytes, at: int) -> int:
+    """The end of the bracketed value that starts here; or of its lines, if it is not closed."""
+    depth = 0
+    while found := _BRACKET_QUOTE_OR_LINE.search(text, at):
+        at = found.end()
+        if found[0] == b"\n":
+            if not _GOES_ON.match(text, found.start()):
+                return found.start() - text.endswith(b"\r", 0, found.start())
+        elif found[0] in b"[{(":
+            depth += 1
+        elif found[0] in b"]})":
+            if (depth := depth - 1) == 0:
+                return at + len(bare(text, at)) if text[at : at + 1].isalnum() else at
+        elif opening := OPENING.match(text, found.start()):
+            at = _closing_quote(text, opening)
+            at += 0 if text.startswith(b"\n", at) else len(opening[1]) + len(opening[2])
+    return len(text)
+
+
+def sparing_commands(text: bytes, spans: Iterable[Span]) -> Iterator[Span]:
+    """The spans, less any command in them: `"$(./wipe.sh)"` is no secret, and it runs."""
+    for span in spans:
+        start, end = span[:2]
+        found = _COMMAND.search(text, start, end)
+        if not found:
+            yield span
+            continue
+        while found:
+            if unless_placeholder(text, start, found.start()):
+                yield start, found.start()
+            start = found.end() if found[1] else end
+            found = _COMMAND.search(text, start, end)
+        if unless_placeholder(text, start, end):
+            yield start, end
+
+
+def replaced(text: bytes, spans: Iterable[Span]) -> bytes:
+    """The text with a mark for each span. Spans that touch share one."""
+    parts: list[bytes] = []
+    at = 0
+    for span in sorted(spans):
+        start = span[0]
+        if start >= len(text):
+            break
+        if start > at or not parts:
+            parts += text[at:start], MARK_BYTES if len(span) == 2 else span[2]
+        if span[1] > at:
+            at = span[1]
+    parts.append(text[at:])
+    return b"".join(parts)
