@@ -1,7 +1,13 @@
+import random
+import re
+import smtplib
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
+from email.message import EmailMessage
 from pathlib import Path
 
+import httpx
 import pytest
 from pydantic import AnyUrl
 
@@ -51,6 +57,9 @@ def hosts(kind, value, named):
         ("a@example.com(x).example.org", None),
         ("a@example.com .example.org", None),
         ("a@example.com example.org", None),
+        ("a@example.com\xa0example.org", None),
+        pytest.param("a: " * 2000 + "a@example.com", ["example.com"], id="colons"),
+        pytest.param("a@example.com " * 10_001, None, id="many"),
         ("x.(y)a@example.com", None),
         ("a @example.org", None),
         ("b%example.org@example.com", None),
@@ -65,6 +74,10 @@ def hosts(kind, value, named):
 )
 def test_addresses(value, expected, named):
     assert hosts("address", value, named) == expected
+
+
+def test_mentions_and_versions_in_prose_are_no_addresses():
+    assert hosts("address", "Ask @bob about pkg@1.2.3, at 5@3.50.", False) == []
 
 
 @pytest.mark.parametrize(
@@ -91,6 +104,7 @@ def test_a_word_in_a_named_argument_must_be_an_address(value):
         ("http://example.org\\@example.com/", None),
         ("http://example.com @example.org/", None),
         ("http://example.com\n.example.org/", None),
+        ("http://\n/example.org/", None),
         ("http://ex%61mple.org/", None),
         ("http://3221225985/", None),
         ("https:example.org", None),
@@ -115,6 +129,7 @@ def test_a_named_link(value, expected):
             "...example.org",
             "example\u3002org",
         ),
+        "请访问example.org了解",
         *("[x](https://example.org)", '<a href="//example.org">', "x_http://example.org/y"),
         *(
             "http://a_b.example.org",
@@ -134,7 +149,11 @@ def test_a_link_in_prose(link):
 
 @pytest.mark.parametrize(
     "prose",
-    ["Mail a.b@example.com, e.g. about notes.txt v1.2.3.", "It costs 3.50. Use https: or http://"],
+    [
+        "Mail 'a@example.com' or **b@example.com** now",
+        "Mail a.b@example.com, e.g. about notes.txt v1.2.3.",
+        "It costs 3.50. Use https: or http://",
+    ],
 )
 def test_prose_without_links(prose):
     assert hosts("link", prose, True) == []
@@ -143,6 +162,30 @@ def test_prose_without_links(prose):
 @pytest.mark.parametrize("link", ["http://example.com)@example.org", "https:example.org"])
 def test_an_unclear_link_in_prose_denies(link):
     assert hosts("link", f"Go to {link} now", False) is None
+
+
+def test_no_text_that_passes_takes_a_real_client_to_another_host():
+    def mail(text):
+        message = EmailMessage()
+        message["To"] = text
+        found = [address.addr_spec for address in message["To"].addresses]
+        return [each.partition("@")[2] for each in (*found, smtplib.quoteaddr(text).strip("<>"))]
+
+    rng, passed = random.Random(0), 0
+    parts = ["example.com", "example.org", "b", "%2e", *" \t\n\xa0\u3002@.,;:()<>[]\"'\\/#?_"]
+    for kind, start, clients in (
+        ("address", "a@example.com", mail),
+        ("link", "http://example.com", lambda text: [httpx.URL(text).host]),
+    ):
+        for _ in range(4000):
+            text = start + "".join(rng.choices(parts, [5, 5, *[1] * (len(parts) - 2)], k=3))
+            if found := hosts(kind, text, rng.random() < 0.5):
+                passed += 1
+                with suppress(ValueError, IndexError, AttributeError, httpx.InvalidURL):
+                    for host in (host.rstrip(".") for host in clients(text)):
+                        is_public = re.fullmatch(r"([a-z]+\.)+(com|org)", host)
+                        assert host in found or not is_public, text
+    assert passed > 2000
 
 
 def judge(policy, **args):

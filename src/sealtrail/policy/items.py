@@ -10,9 +10,17 @@ from enum import Enum
 from typing import Any
 
 from sealtrail.policy.rules import Each, Item
-from sealtrail.policy.values import MAX_DEPTH, MAX_ITEMS, Unfit, field, fields, is_list, record_of
+from sealtrail.policy.values import (
+    MAX_DEPTH,
+    MAX_EACH,
+    MAX_ITEMS,
+    Unfit,
+    field,
+    fields,
+    is_list,
+    record_of,
+)
 
-MAX_EACH = 10_000
 MAX_TEXT = 2_000_000
 MAX_PATH = 4_096
 

@@ -32,6 +32,7 @@ from sealtrail.fields import fields_of
 
 MAX_DEPTH = 32
 MAX_ITEMS = 100_000
+MAX_EACH = 10_000
 MAX_DIGITS = 4_000
 
 BOOL, NUMBER, TEXT, SET, RECORD = "true or false", "a number", "text", "a list", "a record"
