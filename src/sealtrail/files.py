@@ -28,6 +28,21 @@ def unlock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
+def read_start(descriptor: int, size: int) -> bytes:
+    if sys.platform != "win32":
+        return os.pread(descriptor, size, 0)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return os.read(descriptor, size)
+
+
+def write_start(descriptor: int, data: bytes) -> None:
+    if sys.platform != "win32":
+        os.pwrite(descriptor, data, 0)
+    else:
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        os.write(descriptor, data)
+
+
 def status(path: str) -> tuple[int, int]:
     """A file's inode and when it last changed, or zeros if it is out of reach."""
     try:

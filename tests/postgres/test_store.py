@@ -241,3 +241,16 @@ def test_a_session_tells_the_time_by_the_server(postgres, url, monkeypatch):
         with trail.store.reading() as session:
             times.append(session.now())
         assert all(start <= each <= on_the_server() for each in times)
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_trail_can_be_written_where_its_tables_are_published(url, format):
+    with Trail(url) as trail:
+        trail.log("n")
+    if format == 1:
+        sql(url, "ALTER TABLE head REPLICA IDENTITY DEFAULT")
+    [(schema,)] = sql(url, "SELECT current_schema()")
+    sql(url, f"CREATE PUBLICATION {schema} FOR TABLE head, records, state, tree, memories")
+    with Trail(url) as trail:
+        assert trail.log("n").index == 1
+        assert trail.verify()

@@ -277,3 +277,55 @@ def test_a_rollback_is_noticed_after_a_key_with_a_long_name(path, monkeypatch):
         trail.log("n")
     path.write_bytes(older)
     assert Trail(path).verify().status == "tampered"
+
+
+@pytest.fixture
+def worker(path, tmp_path, monkeypatch):
+    """Opens the trail, or another, from a home of its own."""
+    monkeypatch.setenv("SEALTRAIL_KEY", generate().export())
+
+    def open_as(name, location=path):
+        monkeypatch.setenv("SEALTRAIL_HOME", str(tmp_path / name))
+        return Trail(location)
+
+    with open_as("a") as trail:
+        trail.log("replicated")
+    shutil.copy(path, tmp_path / "backup.db")
+    for name in "ab":
+        with open_as(name) as trail:
+            trail.log("lost")
+    return open_as
+
+
+def test_one_restore_serves_every_worker_and_each_reports_what_it_lost(worker, path, tmp_path):
+    shutil.copy(tmp_path / "backup.db", path)
+    with worker("a") as trail:
+        trail.restore()
+    with worker("b") as trail:
+        assert trail.verify()
+        trail.log("n")
+        trail.log("n")
+        [lost] = trail.query("trail.lost")
+        assert lost.meta["follows"][0]["size"] == 3
+        assert "had 3 records" in trail.verify().notes[-1]
+
+
+@pytest.mark.parametrize("drill", ["elsewhere", "at the same address"])
+def test_a_restored_drill_copy_cannot_pass_for_the_live_trail(worker, path, tmp_path, drill):
+    backup, live = tmp_path / "backup.db", path.read_bytes()
+    if drill == "elsewhere":  # By the one worker that knows how far the live trail has come.
+        with worker("b", backup) as trail:
+            trail.restore()
+    else:
+        shutil.copy(backup, path)
+        with worker("another machine") as trail:
+            trail.restore()
+        shutil.copy(path, backup)
+        path.write_bytes(live)
+        with worker("b") as trail:
+            trail.log("the live trail goes on")
+    shutil.copy(backup, path)
+    with worker("b") as trail:
+        assert trail.verify().status == "tampered"
+        with pytest.raises(Tampered, match="restore"):
+            trail.log("n")

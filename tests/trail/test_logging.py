@@ -81,8 +81,7 @@ def test_a_bad_or_reserved_kind_is_refused(trail, kind):
 @pytest.mark.parametrize("as_if_long", [False, True])
 def test_queries_agree_with_a_plain_filter(trail, as_if_long, monkeypatch):
     if as_if_long:
-        monkeypatch.setattr("sealtrail.trail.query._SHORT_STRETCH", 150)
-        monkeypatch.setattr("sealtrail.trail.query._NEAR", 140)
+        monkeypatch.setattr("sealtrail.store.sqlite_session._LOOKUP_BATCH", 64)
     chance = random.Random(1)
     values = {"kind": ["a", "b", "c"], "actor": ["x", "y", None], "name": ["n'; --", "%", None]}
     for n in range(400):

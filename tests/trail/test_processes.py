@@ -16,6 +16,7 @@ from contextlib import closing
 import pytest
 from support.command import python, sealtrail, start_python
 from support.gating import aside
+from support.postgres import eventually
 
 from sealtrail import Trail
 from sealtrail.errors import NoTrail, RecordingFailed, StorageError, Tampered
@@ -353,6 +354,22 @@ def test_a_reader_that_never_ends_is_reported(path, monkeypatch, caplog):
         assert Trail(shutil.copy(path, path.with_name("copy.db"))).verify().records == 3
 
 
+def test_a_run_ends_during_a_long_read_and_the_file_is_made_whole_after_it(path, tmp_path):
+    def whole():
+        with trail.paused():
+            return Trail(shutil.copy(path, tmp_path / f"{next(copies)}.db")).size == 3
+
+    copies = itertools.count()
+    with Trail(path) as trail, Trail(path) as reader:
+        trail.log("n")
+        trail.settle()
+        with reader.snapshot():
+            with trail.run("r"):
+                pass
+            assert not whole()
+        eventually(whole)
+
+
 def test_a_run_that_waits_for_a_reader_holds_up_no_other_thread(path, tmp_path, monkeypatch):
     monkeypatch.setattr("sealtrail.store.sqlite._SETTLE_SECONDS", 600)
     with Trail(path) as trail, ThreadPoolExecutor(2) as pool:
@@ -395,6 +412,7 @@ def test_erasure_outlasts_short_reads_while_other_threads_commit(path):
 def test_a_wait_for_a_reader_goes_on_though_the_trail_is_let_go(path, monkeypatch, work):
     """A fork lets go of it, and so does Ctrl-C in another thread's commit."""
     monkeypatch.setattr("sealtrail.store.sqlite._SETTLE_SECONDS", 600)
+    monkeypatch.setattr("sealtrail.store.sqlite._LAST_WAIT_SECONDS", 600)
     with Trail(path) as trail, Trail(path) as reader, ThreadPoolExecutor(1) as pool:
         trail.log("n", "old address")
         trail.settle()

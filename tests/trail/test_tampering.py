@@ -12,6 +12,7 @@ from support.stores import sql
 
 from sealtrail import Provenance, SealtrailError, Trail
 from sealtrail.errors import Tampered
+from sealtrail.store.sqlite_layout import FILL_LOOKUP
 from sealtrail.trail.record import LEAF, seal_entry
 
 ROUNDS = int(os.environ.get("SEALTRAIL_TEST_EDITS", 300))
@@ -26,6 +27,7 @@ def filled(path):
                 fields = {"name": f"name {n % 3}", "actor": f"agent {n % 40}", "meta": {"n": n}}
                 trail.log("document", f"text {n}", **fields, provenance=source, wait=False)
         trail.erase(20, reason="asked")
+    sql(path, FILL_LOOKUP.replace("WHERE", "WHERE idx < 100 AND"))  # As in a longer trail.
 
 
 def edit(path, script):
@@ -75,6 +77,9 @@ def verify(path):
         ("INSERT INTO state VALUES ('stop/', x'7b7d')", "added to the signed state"),
         ("UPDATE head SET note = replace(note, '\n151\n', '\n140\n')", "signature is wrong"),
         ("DELETE FROM head", "checkpoint was altered"),
+        ("DELETE FROM lookup WHERE idx = 5", "'lookup'"),
+        ("UPDATE lookup SET name = 'other' WHERE idx = 5", "'lookup'"),
+        ("INSERT INTO lookup (idx) VALUES (120)", "'lookup'"),
         ("DROP INDEX by_run", "'by_run' was dropped"),
         ("DROP TABLE records", "'records' was dropped"),
         ("ALTER TABLE records ADD COLUMN note", "'records' was changed"),
@@ -103,11 +108,11 @@ def test_a_record_rewritten_with_its_hash_is_narrowed_down(path):
 
 
 def test_an_index_that_hides_a_record_is_caught(path):
-    definition = "CREATE INDEX by_name ON records (name) WHERE name <> ''''"
+    definition = "CREATE INDEX by_name ON lookup (name) WHERE name <> ''''"
     edit(
         path,
         f"""DROP INDEX by_name;
-        CREATE INDEX by_name ON records (name) WHERE name <> '' AND idx <> 4;
+        CREATE INDEX by_name ON lookup (name) WHERE name <> '' AND idx <> 4;
         PRAGMA writable_schema = ON;
         UPDATE sqlite_master SET sql = '{definition}' WHERE name = 'by_name';""",
     )
@@ -167,7 +172,7 @@ def shown(path):
 
 def edit_a_cell(path, chance):
     with closing(sqlite3.connect(path)) as connection, connection:
-        table = chance.choice(["records"] * 5 + ["tree", "state", "head"])
+        table = chance.choice(["records"] * 5 + ["tree", "state", "head", "lookup"])
         cursor = connection.execute(f"SELECT rowid, * FROM {table}")
         rows, names = cursor.fetchall(), [column[0] for column in cursor.description]
         row, column = chance.choice(rows), chance.randrange(1, len(names))

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from queue import Empty, SimpleQueue
 
 from sealtrail.errors import StorageError, Tampered
 from sealtrail.store.session import Session
@@ -18,6 +19,25 @@ class ConnectionLost(StorageError):
     """The database went away, perhaps in mid-commit. Trying again may succeed."""
 
 
+class Turns:
+    """Lets many threads share a few connections. One that nests its reads is only delayed."""
+
+    def __init__(self, connections: int) -> None:
+        self._free: SimpleQueue[bool] = SimpleQueue()
+        for _ in range(connections):
+            self._free.put(True)
+
+    def take(self) -> bool:
+        try:
+            return self._free.get(timeout=1)
+        except Empty:
+            return False
+
+    def give_back(self, taken: bool) -> None:
+        if taken:
+            self._free.put(True)
+
+
 class Readable(ABC):
     """What it takes to verify a trail."""
 
@@ -28,6 +48,10 @@ class Readable(ABC):
     @abstractmethod
     def audit(self) -> list[str]:
         """How the schema and the indexes differ from what they should be."""
+
+    def lookup_faults(self) -> list[str]:
+        """How a table that only serves to find records differs from them."""
+        return []
 
 
 class Store(Readable):
@@ -50,8 +74,11 @@ class Store(Readable):
         """
 
     @abstractmethod
-    def settle(self, pause: Pause) -> None:
-        """Leave the trail in the form in which people copy it."""
+    def settle(self, pause: Pause, *, last: bool = False) -> None:
+        """Leave the trail in the form in which people copy it: now, or as soon as readers allow.
+
+        With `last` there is no later, so it waits longer.
+        """
 
     @abstractmethod
     def scrub(self, pause: Pause) -> None:
@@ -63,7 +90,7 @@ class Store(Readable):
 
     def wait(self, timeout: float) -> None:
         """Return when the trail may have grown, and within `timeout` seconds."""
-        time.sleep(min(timeout, 0.05))
+        time.sleep(min(timeout, 0.025))
 
     def _altered(self, faults: list[str]) -> Tampered:
         return Tampered(f"{self.location} was altered: {faults[0]}. Run `sealtrail verify` on it.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -12,7 +11,7 @@ from itertools import islice
 
 from sealtrail.errors import NoTrail, SealtrailError, StorageError, Tampered
 from sealtrail.store import postgres_schema as schema
-from sealtrail.store.base import ConnectionLost, Pause, Store
+from sealtrail.store.base import ConnectionLost, Pause, Store, Turns
 from sealtrail.store.postgres_address import parse
 from sealtrail.store.postgres_link import Link, LockTimeout, Statement
 from sealtrail.store.postgres_listener import Listener
@@ -79,7 +78,7 @@ class PostgresStore(Store):
         self._reached = False
         self._writers: list[Link] = []  # One at most.
         self._readers: list[Link] = []
-        self._turns = threading.Semaphore(_READERS)
+        self._turns = Turns(_READERS)
         self._listener = Listener(self._connect)
         self._last_size = 2**62  # Nothing to catch up from yet.
         self._last_paths = ""
@@ -109,8 +108,7 @@ class PostgresStore(Store):
     def reading(self) -> Iterator[Session]:
         self._listener.mark()
         turns = self._turns
-        # Many threads share a few connections, but one that nests its reads is not stuck.
-        had_turn = turns.acquire(timeout=1)
+        had_turn = turns.take()
         try:
             session = self._begin_reading()
             try:
@@ -118,8 +116,7 @@ class PostgresStore(Store):
             finally:
                 self._end_reading(session)
         finally:
-            if had_turn:
-                turns.release()
+            turns.give_back(had_turn)
 
     def _begin_reading(self) -> PostgresSession:
         deadline = time.monotonic() + self.patience
@@ -232,6 +229,7 @@ class PostgresStore(Store):
                 f"{self.location} is read-only for this role, or is a standby. Use the primary"
                 " server, and grant the role what docs/postgres.md lists."
             )
+        schema.allow_publication(link)
         if not syncs:
             logging.getLogger("sealtrail").warning(
                 "%s runs with fsync = off: a power cut there can lose sealed records.",
@@ -249,7 +247,7 @@ class PostgresStore(Store):
             assert isinstance(session, PostgresSession)
             return schema.faults(session.link) or schema.index_faults(session.link)
 
-    def settle(self, pause: Pause) -> None:
+    def settle(self, pause: Pause, *, last: bool = False) -> None:
         """A commit leaves nothing to do."""
 
     def scrub(self, pause: Pause) -> None:
@@ -262,7 +260,7 @@ class PostgresStore(Store):
     def close(self) -> None:
         # New ones, as a forked child must not inherit locks that other threads hold.
         listener, self._listener = self._listener, Listener(self._connect)
-        self._turns = threading.Semaphore(_READERS)
+        self._turns = Turns(_READERS)
         _close_all(self._readers)
         _close_all(self._writers)
         listener.close()

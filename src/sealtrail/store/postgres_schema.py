@@ -39,6 +39,14 @@ _INDEXES = {
     # Without a list of pending entries, which every search would have to read through.
     "by_words": "memories USING gin (words) WITH (fastupdate=off)",
 }
+# It has no key, and a table that is published cannot be updated without an identity.
+_HEAD_IDENTITY = "ALTER TABLE head REPLICA IDENTITY FULL"
+_HEAD_BLOCKED = """
+SELECT pg_has_role(relowner, 'USAGE') FROM pg_class
+WHERE oid = 'head'::regclass AND relreplident <> 'f' AND EXISTS (
+    SELECT FROM pg_publication_tables JOIN pg_publication USING (pubname)
+    WHERE schemaname = ? AND tablename = 'head' AND pubupdate)
+"""
 _SLOW = 3600.0  # Seconds for a statement that reads a whole table.
 
 # Everything in the schema or on its tables, as (kind, name, definition).
@@ -147,10 +155,22 @@ def create(link: Link, *, with_schema: bool) -> None:
             for table, columns in _UNSAMPLED.items()
             for column in columns
         ),
+        _HEAD_IDENTITY,
     ]
     if has_lz4:  # The default compression is most of the cost of a large record.
         statements.append("ALTER TABLE records ALTER body SET COMPRESSION lz4")
     link.run(*map(Statement, statements))
+
+
+def allow_publication(link: Link) -> None:
+    """Let a trail that was made in format 1 be written where its tables are published."""
+    for (owns,) in link.run(Statement(_HEAD_BLOCKED, [link.address.schema]))[0]:
+        if not owns:
+            raise StorageError(
+                f"{link.address.shown} is in a publication, so its table `head` needs a replica"
+                f" identity. As the table's owner, in its schema, run: {_HEAD_IDENTITY}"
+            )
+        link.run(Statement(_HEAD_IDENTITY))
 
 
 def faults(link: Link) -> list[str]:

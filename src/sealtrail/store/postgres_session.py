@@ -171,7 +171,3 @@ class PostgresSession(Session):
             ) AS found {by_index}"""
         values = list(set(wanted.among[column]))
         return self._without_sorting(Statement(sql, [values, *parameters]))
-
-    def span(self, times: tuple[int, int]) -> tuple[int, int]:
-        self.allow(_MAX_EXTRA_SECONDS)
-        return super().span(times)

@@ -44,8 +44,6 @@ INDEXES = {
 }
 """The columns with an index for equality, most selective first, and the rows that each covers."""
 
-_ALL = ", ".join(COLUMNS)
-
 
 @dataclass(frozen=True)
 class Filter:
@@ -64,6 +62,8 @@ class Session(ABC):
 
     fresh = False
     """This transaction created the tables."""
+    migrated = False
+    """This transaction changed the tables to the present format."""
     insert_verb = "INSERT"
     body_like = "CAST(body AS TEXT) LIKE ? ESCAPE '\\'"
     text_like = "(kind || ' ' || actor || ' ' || name || ' ' || meta) LIKE ? ESCAPE '\\'"
@@ -84,9 +84,12 @@ class Session(ABC):
         """Microseconds since 1970, by a clock that all the trail's writers share."""
         return time.time_ns() // 1000
 
-    def records_by(self, column: str | None) -> str:
-        """The table expression for a query that is best answered through this column's index."""
-        return "records"
+    def time_range(self, start: int, end: int) -> tuple[int, int]:
+        """The earliest and the latest time among these records."""
+        # The sums keep PostgreSQL from walking its index of times.
+        sql = "SELECT min(time + 0), max(time + 0) FROM records WHERE idx >= ? AND idx < ?"
+        [(earliest, latest)] = self.execute(sql, (start, end))
+        return (earliest, latest) if type(earliest) is type(latest) is int else (0, 0)
 
     def heads(self) -> list[Row]:
         """(signer, note): a sound trail has exactly one."""
@@ -98,13 +101,9 @@ class Session(ABC):
         else:
             self.execute("UPDATE head SET signer = ?, note = ?", (signer, note))
 
+    @abstractmethod
     def select(self, wanted: Filter, limit: int, newest_first: bool = False) -> list[Row]:
-        indexed, where, parameters = self.condition(wanted)
-        return self.execute(
-            f"SELECT {_ALL} FROM {self.records_by(indexed)} WHERE {where}"
-            f" ORDER BY idx {'DESC' if newest_first else 'ASC'} LIMIT {limit:d}",
-            parameters,
-        )
+        """The first rows that match, in order of index."""
 
     def condition(self, wanted: Filter) -> tuple[str | None, str, list[object]]:
         """The column whose index suits a filter, and the filter as SQL with its parameters."""
@@ -126,19 +125,13 @@ class Session(ABC):
             parameters += [wanted.like, wanted.like]
         return indexed, " AND ".join(terms), parameters
 
-    def span(self, times: tuple[int, int]) -> tuple[int, int]:
-        """The range of indexes outside which no record has a time in this range."""
-        [(first, last)] = self.execute(
-            f"SELECT min(idx + 0), max(idx + 0) FROM {self.records_by('time')}"
-            " WHERE time >= ? AND time < ?",
-            times,
-        )
-        return (0, 0) if first is None else (first, last + 1)
-
     def next_run(self, after: str, *, or_same: bool) -> Any:
         """The run id that follows this text in byte order, in one step through the index."""
+        return self._next_run("records", after, or_same)
+
+    def _next_run(self, source: str, after: str, or_same: bool, start: int = 0) -> Any:
         rows = self.execute(
-            f"SELECT run FROM {self.records_by('run')} WHERE {INDEXES['run']}"
+            f"SELECT run FROM {source} WHERE {INDEXES['run']} AND idx >= {start:d}"
             f" AND run {'>=' if or_same else '>'} ? ORDER BY run LIMIT 1",
             (after,),
         )
@@ -164,15 +157,18 @@ class Session(ABC):
 
     def save_state(self, nodes: Mapping[str, bytes | None]) -> None:
         """Write these nodes, and delete those that are `None`."""
-        if gone := [path for path, node in nodes.items() if node is None]:
-            for paths in _chunks(gone):
-                self.execute(f"DELETE FROM state WHERE path IN ({_marks(paths)})", paths)
-        for rows in _chunks([(path, node) for path, node in nodes.items() if node is not None]):
-            self.execute(
-                insertion(self.insert_verb, "state", 2, len(rows))
-                + " ON CONFLICT (path) DO UPDATE SET node = excluded.node",
-                [value for row in rows for value in row],
-            )
+        kept: list[object] = []
+        gone = []
+        for path, node in nodes.items():
+            if node is None:
+                gone.append(path)
+            else:
+                kept += path, node
+        for paths in _chunks(gone) if gone else ():
+            self.execute(f"DELETE FROM state WHERE path IN ({_marks(paths)})", paths)
+        for start in range(0, len(kept), 800):
+            values = kept[start : start + 800]
+            self.execute(_upsert_state(self.insert_verb, len(values) // 2), values)
 
     def count(self, table: str) -> int:
         return int(self.execute(f"SELECT count(*) FROM {table}")[0][0])
@@ -186,6 +182,12 @@ class Session(ABC):
 @lru_cache(maxsize=256)
 def insertion(verb: str, table: str, columns: int, rows: int) -> str:
     return f"{verb} INTO {table} VALUES " + ",".join([f"({','.join('?' * columns)})"] * rows)
+
+
+@lru_cache(maxsize=64)
+def _upsert_state(verb: str, rows: int) -> str:
+    replacing = " ON CONFLICT (path) DO UPDATE SET node = excluded.node"
+    return insertion(verb, "state", 2, rows) + replacing
 
 
 def _marks(values: Sequence[object]) -> str:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import logging
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sealtrail.errors import NoTrail, SealtrailError, StorageError
-from sealtrail.store.base import Pause, Store
+from sealtrail.store.base import Pause, Store, Turns
 from sealtrail.store.session import Session
 from sealtrail.store.sqlite_file import Connection, connect_reader, connect_writer
-from sealtrail.store.sqlite_session import FAILURES, SCHEMA, SqliteSession, explain
+from sealtrail.store.sqlite_layout import MIGRATION, SCHEMA
+from sealtrail.store.sqlite_session import FAILURES, SqliteSession, explain
 
-_SETTLE_SECONDS = 10.0
+_READERS = 12
+_SETTLE_SECONDS = 0.1  # Enough for a query to end, and little for an event loop to lose.
+_LAST_WAIT_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 1.0
 
 
@@ -26,12 +30,17 @@ class SqliteStore(Store):
         self.identity = str(self.path)
         self._writer: Connection | None = None
         self._readers: list[Connection] = []
-        self._waited_in_vain = False
+        self._turns = Turns(_READERS)
+        self._held_up = False
+        """A read has outlasted a wait for it, so the next would be in vain too."""
+        self._settler: threading.Thread | None = None
         self._folded = True
         """False while the last attempt to fold the log has failed, even after `close`."""
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
+        turns = self._turns
+        had_turn = turns.take()
         try:
             connection = self._reader()
             try:
@@ -39,12 +48,14 @@ class SqliteStore(Store):
                 yield SqliteSession(connection)
             finally:
                 connection.rollback()
-                if connection.frozen:
+                if connection.frozen or len(self._readers) >= _READERS:
                     connection.close()
                 else:
                     self._readers.append(connection)
         except sqlite3.Error as error:
             raise explain(error, self.location) from error
+        finally:
+            turns.give_back(had_turn)
 
     def _reader(self) -> Connection:
         try:
@@ -123,6 +134,10 @@ class SqliteStore(Store):
                 session.execute(statement)
         elif faults := session.schema_faults(rebuildable=False):
             raise self._altered(faults)
+        elif not session.has_lookup():
+            session.migrated = True
+            for statement in MIGRATION:
+                session.execute(statement)
 
     def audit(self) -> list[str]:
         with self.reading() as session:
@@ -132,14 +147,38 @@ class SqliteStore(Store):
             findings = [str(row[0]) for row in session.execute("PRAGMA integrity_check(5)")]
         return [f"the file is damaged: {found}" for found in findings if found != "ok"]
 
-    def settle(self, pause: Pause) -> None:
-        seconds = 0 if self._waited_in_vain else _SETTLE_SECONDS  # Or one read delays every run.
-        self._waited_in_vain = not self._await_fold("FULL", seconds, pause)
-        if self._waited_in_vain:
+    def lookup_faults(self) -> list[str]:
+        with self.reading() as session:
+            assert isinstance(session, SqliteSession)
+            return session.lookup_faults()
+
+    def settle(self, pause: Pause, *, last: bool = False) -> None:
+        known = self._held_up
+        seconds = 0 if known else _LAST_WAIT_SECONDS if last else _SETTLE_SECONDS
+        self._held_up = not self._await_fold("FULL", seconds, pause)
+        if self._held_up and (last or not known):
             logging.getLogger("sealtrail").warning(
                 "A long read keeps the newest records of %s in its -wal file. Copy both files.",
                 self.location,
             )
+        if last:
+            self._settler = None
+        elif self._held_up and not (self._settler and self._settler.is_alive()):
+            self._settler = threading.Thread(
+                target=self._settle_later, args=[pause], name="sealtrail", daemon=True
+            )
+            with suppress(RuntimeError):  # No thread starts during shutdown.
+                self._settler.start()
+
+    def _settle_later(self, pause: Pause) -> None:
+        with suppress(SealtrailError):
+            while self._held_up:
+                time.sleep(0.25)
+                with pause():
+                    if self._settler is not threading.current_thread():
+                        return
+                    self._reopen()
+                    self._held_up = not self._fold_log("FULL")
 
     def scrub(self, pause: Pause) -> None:
         with pause():
@@ -150,7 +189,7 @@ class SqliteStore(Store):
                 with self.writing():
                     if session.splits() == splits:  # Or another process has just made more.
                         session.execute("PRAGMA user_version = 0")
-        if not self._await_fold("TRUNCATE", _SETTLE_SECONDS, pause):
+        if not self._await_fold("TRUNCATE", _LAST_WAIT_SECONDS, pause):
             raise StorageError(
                 f"The content is erased, but a long read of {self.location} keeps a copy in its"
                 " -wal file. Erase again when that has ended."
@@ -185,7 +224,8 @@ class SqliteStore(Store):
             return True
         session, deadline = SqliteSession(self._writer), time.monotonic() + seconds
         try:
-            session.execute("PRAGMA busy_timeout = 20")  # Other processes wait for as long.
+            # Other processes wait for as long.
+            session.execute(f"PRAGMA busy_timeout = {20 if seconds else 0}")
             while True:
                 self._folded = not session.execute(f"PRAGMA wal_checkpoint({mode})")[0][0]
                 if self._folded or time.monotonic() > deadline:
@@ -196,7 +236,8 @@ class SqliteStore(Store):
 
     def close(self) -> None:
         with suppress(SealtrailError):  # A log left behind would be replayed over a restored copy.
-            self._fold_log("TRUNCATE")
+            self._fold_log("TRUNCATE", 0.001)
+        self._turns = Turns(_READERS)  # A forked child lacks the threads that have turns.
         readers, self._readers = self._readers, []
         writer, self._writer = self._writer, None
         for connection in (*readers, writer):  # The last to close removes the log, if it may write.

@@ -126,7 +126,7 @@ def connect_writer(path: Path, timeout: float) -> Connection:
         setup = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
         if not path.stat().st_size:
             path.chmod(0o600)
-            setup += "PRAGMA page_size = 16384;"
+            setup += "PRAGMA page_size = 8192;"
         return _connect(path, "mode=rw", timeout, setup, writes=True)
 
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,32 +1,23 @@
-"""One transaction on SQLite, and the tables that it expects."""
+"""One transaction on SQLite."""
 
 from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from itertools import chain
+from typing import Any
 
 from sealtrail.errors import SealtrailError, StorageError, Tampered
 from sealtrail.store.base import schema_changes
-from sealtrail.store.session import COLUMNS, INDEXES, Row, Session, insertion
-from sealtrail.store.sqlite_search import SEARCH_SCHEMA, SEARCH_TABLES, SHADOW_TABLES
+from sealtrail.store.session import COLUMNS, Filter, Row, Session, insertion
+from sealtrail.store.sqlite_layout import FILL_LOOKUP, LOOKUP_COLUMNS, SCHEMA, SCHEMA_1
+from sealtrail.store.sqlite_search import SEARCH_TABLES, SHADOW_TABLES
 
-_TYPES = {int: "INTEGER", str: "TEXT", bytes: "BLOB"}
-SCHEMA = [
-    "CREATE TABLE head (signer TEXT, note TEXT)",
-    "CREATE TABLE state (path TEXT PRIMARY KEY, node BLOB)",
-    "CREATE TABLE tree (id INTEGER PRIMARY KEY, hash BLOB)",
-    "CREATE TABLE records (idx INTEGER PRIMARY KEY, {})".format(
-        ", ".join(f"{name} {_TYPES[kind]}" for name, kind in COLUMNS.items() if name != "idx")
-    ),
-    *(
-        f"CREATE INDEX by_{column} ON records ({column}){f' WHERE {rows}' if rows else ''}"
-        for column, rows in {**INDEXES, "time": ""}.items()
-    ),
-    *SEARCH_SCHEMA,
-]
+_ALL = ", ".join(COLUMNS)
+_LOOKUP_BATCH = 256
 _ROWS_PER_INSERT = 256
 # What SQLite says when the cause lies outside the file's contents, and what to do about it.
 _ADVICE = {
@@ -58,6 +49,67 @@ class SqliteSession(Session):
             chunk = rows[start : start + _ROWS_PER_INSERT]
             sql = insertion(self.insert_verb, table, len(chunk[0]), len(chunk))
             self.execute(sql, [*chain.from_iterable(chunk)])
+        if table == "records" and rows and rows[0][0] % _LOOKUP_BATCH + len(rows) >= _LOOKUP_BATCH:
+            self.execute(FILL_LOOKUP)
+
+    def has_lookup(self) -> bool:
+        """False in format 1, whose indexes are on `records` itself."""
+        return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = 'lookup'"))
+
+    def _indexed(self) -> tuple[str, int]:
+        """The table that has the indexes, and the index of the first record that it lacks."""
+        if not self.has_lookup():
+            return "records", 2**62
+        return "lookup", self.execute("SELECT coalesce(max(idx), -1) + 1 FROM lookup")[0][0]
+
+    def select(self, wanted: Filter, limit: int, newest_first: bool = False) -> list[Row]:
+        order = f"ORDER BY idx {'DESC' if newest_first else 'ASC'}"
+        column, where, parameters = self.condition(wanted)
+        plain = f"SELECT {_ALL} FROM records NOT INDEXED WHERE {where} {order} LIMIT ?"
+        if not (column or wanted.times):
+            return self.execute(plain, [*parameters, limit])
+        table, edge = self._indexed()
+        among = {name: values for name, values in wanted.among.items() if name in LOOKUP_COLUMNS}
+        narrow = replace(wanted, end=min(wanted.end, edge), among=among, like=None)
+        _, looked_up, its_parameters = self.condition(narrow)
+        # The record itself must match too, so an edit of `lookup` can only hide it.
+        indexed = f"""
+            SELECT {_ALL} FROM records NOT INDEXED WHERE idx IN (
+                SELECT idx FROM {table} AS found {f"INDEXED BY by_{column}" if column else ""}
+                WHERE {looked_up}
+                AND EXISTS (SELECT 1 FROM records NOT INDEXED WHERE idx = found.idx AND {where})
+                {order} LIMIT ?
+            ) {order}"""
+        parts = [(indexed, [*its_parameters, *parameters])] if wanted.start < edge else []
+        if wanted.end > edge:
+            parts.append((plain, self.condition(replace(wanted, start=max(wanted.start, edge)))[2]))
+        rows: list[Row] = []
+        for sql, values in reversed(parts) if newest_first else parts:
+            if len(rows) < limit:
+                rows += self.execute(sql, [*values, limit - len(rows)])
+        return rows
+
+    def next_run(self, after: str, *, or_same: bool) -> Any:
+        table, edge = self._indexed()
+        found = (
+            self._next_run(f"{table} INDEXED BY by_run", after, or_same),
+            self._next_run("records NOT INDEXED", after, or_same, edge),
+        )
+        return min((run for run in found if isinstance(run, str)), default=None)
+
+    def lookup_faults(self) -> list[str]:
+        """Whether `lookup` is an exact copy of its columns of the first records."""
+        if not self.has_lookup():
+            return []
+        same = " AND ".join(f"found.{name} IS records.{name}" for name in LOOKUP_COLUMNS[1:])
+        [(rows, first, last, matching)] = self.execute(
+            "SELECT count(*), min(found.idx), max(found.idx), count(records.idx)"
+            " FROM lookup AS found NOT INDEXED"
+            f" LEFT JOIN records ON records.idx = found.idx AND {same}"
+        )
+        if not rows or (first, last, matching) == (0, rows - 1, rows):
+            return []
+        return ["the table 'lookup', through which queries find records, does not match them"]
 
     def scan(self) -> Iterator[Row]:
         try:
@@ -85,9 +137,6 @@ class SqliteSession(Session):
         """How many erasures may have split a page since the file was last rewritten."""
         return int(self.execute("PRAGMA user_version")[0][0])
 
-    def records_by(self, column: str | None) -> str:
-        return f"records INDEXED BY by_{column}" if column else "records NOT INDEXED"
-
     def schema(self) -> set[Row]:
         # The statistics that ANALYZE keeps change no result.
         sql = "SELECT type, name, tbl_name, sql FROM sqlite_master"
@@ -110,7 +159,8 @@ class SqliteSession(Session):
                 if rebuildable or kind == "trigger" or table not in SEARCH_TABLES
             }
 
-        return schema_changes(judged(_expected_schema()), judged(self.schema()))
+        expected = _expected_schema(self.has_lookup())
+        return schema_changes(judged(expected), judged(self.schema()))
 
 
 _STATISTICS = {("table", "sqlite_stat1"), ("table", "sqlite_stat4")}
@@ -118,9 +168,9 @@ FAILURES = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 
 @cache
-def _expected_schema() -> set[Row]:
+def _expected_schema(has_lookup: bool) -> set[Row]:
     with closing(sqlite3.connect(":memory:")) as connection:
-        connection.executescript(";".join(SCHEMA))
+        connection.executescript(";".join(SCHEMA if has_lookup else SCHEMA_1))
         return SqliteSession(connection).schema()
 
 

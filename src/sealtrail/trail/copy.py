@@ -37,10 +37,10 @@ def copy(source: Location, destination: Location, progress: Progress | None = No
     """
     keys = Keyring()
     with closing(open_store(source)) as old, closing(open_store(destination)) as new:
-        last_seen = Seen(keys.home, old.identity).here()  # First, as the trail may grow.
+        last_seen = Seen(keys.home, old.identity).sighting()  # First, as the trail may grow.
         with old.reading() as session:
             snapshot = Snapshot(session)
-            if last_seen and (fault := snapshot.departure_from(last_seen)):
+            if last_seen and (fault := snapshot.departure_since(last_seen)):
                 raise _unsound(old, fault)
             with _new_trail(new) as target:
                 steps = 2 * snapshot.size
@@ -54,11 +54,11 @@ def copy(source: Location, destination: Location, progress: Progress | None = No
                 )
                 if verdict.status == "tampered":
                     raise _unsound(old, verdict.problems[0])
-                displaced = Seen(keys.home, new.identity).here()
-                if displaced and snapshot.departure_from(displaced):
+                displaced = Seen(keys.home, new.identity).sighting()
+                if displaced and snapshot.departure_since(displaced):
                     note = (
-                        f"A trail with {count(displaced.size, 'record')} was last seen at"
-                        f" {new.location}. For this copy to take its place, run"
+                        f"A trail with {count(displaced.checkpoint.size, 'record')} was last seen"
+                        f" at {new.location}. For this copy to take its place, run"
                         " `sealtrail restore` on it."
                     )
                     verdict = replace(verdict, notes=[*verdict.notes, note])

@@ -15,11 +15,11 @@ from sealtrail.proof.merkle import Frontier
 from sealtrail.proof.note import Signer
 from sealtrail.store import Session
 from sealtrail.trail.keys import Keyring
-from sealtrail.trail.seen import Seen
+from sealtrail.trail.seen import Seen, Sighting
 from sealtrail.trail.snapshot import TRAIL_TABLE, Snapshot
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Head:
     """A head that this process has signed or checked, with what it takes to extend it."""
 
@@ -31,6 +31,8 @@ class Head:
     checkpoint: Checkpoint | None
     witnessed: bool = False
     """Whether the trail has ever had a witness."""
+    time: int = 0
+    """When it was last seen to be the newest, by the store's clock."""
 
     @classmethod
     def first(cls, signer: Signer) -> Head:
@@ -61,20 +63,27 @@ def checked_head(snapshot: Snapshot, signer: Signer, frontier: Frontier) -> Head
     return Head(checkpoint.origin, grown, signer, secret or os.urandom(32), checkpoint, witnessed)
 
 
-def adopt(session: Session, location: str, known: Head | None, keys: Keyring, seen: Seen) -> Head:
-    """The head to extend, or an error that says why this trail must not be extended."""
+def adopt(
+    session: Session, location: str, known: Head | None, keys: Keyring, seen: Seen
+) -> tuple[Head, list[Checkpoint]]:
+    """The head to extend, or an error that says why this trail must not be extended.
+
+    With it come the checkpoints seen here that a restore gave up without knowing of them.
+    """
     before = known.checkpoint if known else None
     stored = session.heads()
     if known and before and stored == [(str(before.signer), before.note)]:
-        return known
+        return known, []
     snapshot = Snapshot(session, stored)
     now = snapshot.checkpoint
     same_hand = before and (before.origin, before.signer) == (now.origin, now.signer)
     if known and before and same_hand and now.size > before.size:  # Another writer went on.
-        return checked_head(snapshot, known.signer, known.frontier)
+        return checked_head(snapshot, known.signer, known.frontier), []
 
-    for earlier in (before, seen.here()):
-        if earlier and (fault := snapshot.departure_from(earlier)):
+    sightings = [Sighting(before, seen.place, known.time)] if known and before else []
+    sightings += filter(None, [seen.sighting()])
+    for sighting in sightings:
+        if fault := snapshot.departure_since(sighting):
             raise Tampered(
                 f"{location} cannot be extended: {fault}. Put the right file back, or if this is"
                 f" intended, run `sealtrail restore {quote(location)}`."
@@ -92,4 +101,5 @@ def adopt(session: Session, location: str, known: Head | None, keys: Keyring, se
             f" copy, or run `sealtrail restore {quote(location)}` to go on from this one."
         )
     snapshot.signers()  # A retired key may still be here, for the sake of other trails.
-    return checked_head(snapshot, signer, Frontier())
+    lost = {each.checkpoint for each in sightings if snapshot.departure_from(each.checkpoint)}
+    return checked_head(snapshot, signer, Frontier()), sorted(lost, key=lambda each: each.size)

@@ -12,14 +12,13 @@ import msgspec
 
 from sealtrail.errors import BadInput
 from sealtrail.store import Filter, Store
+from sealtrail.trail.periods import Periods
 from sealtrail.trail.record import EPOCH, Record
 from sealtrail.trail.snapshot import Snapshot
 
 Moment = datetime | date | timedelta | str
 PAGE_ROWS = 128  # No read holds a snapshot for long, nor more than a few large records.
 FOREVER = 2**62
-_NEAR = 2000
-_SHORT_STRETCH = 50_000  # Quicker to read through than to narrow by the index of times.
 
 
 def microseconds(moment: Moment) -> int:
@@ -73,26 +72,23 @@ def mentions(record: Record, text: str) -> bool:
 
 def stream(store: Store, wanted: Filter, newest_first: bool, page: int) -> Iterator[Record]:
     """The matching records among those that were sealed when the first was asked for."""
-    narrowed = not wanted.times
-    size = None
-    while True:
+    left: list[tuple[int, int]] | None = None  # The ranges of indexes still to read, last first.
+    while left is None or left:
         with store.reading() as session:
-            size = Snapshot(session).size if size is None else size
-            start, end = wanted.start, min(wanted.end, size)
-            rows = []
-            # The index of times costs a step for each match, so it is used only if few are near.
-            if wanted.times and not narrowed and end - start > _SHORT_STRETCH:
-                near = (end - _NEAR, end) if newest_first else (start, start + _NEAR)
-                rows = session.select(
-                    replace(wanted, start=near[0], end=near[1]), page, newest_first
-                )
-                if narrowed := len(rows) < page:
-                    first, last = session.span(wanted.times)
-                    start, end = max(start, first), min(end, last)
-            if len(rows) < page:
-                rows = session.select(replace(wanted, start=start, end=end), page, newest_first)
+            if left is None:
+                left = _ranges(Snapshot(session), wanted)[:: 1 if newest_first else -1]
+                if not left:
+                    return
+            start, end = left.pop()
+            rows = session.select(replace(wanted, start=start, end=end), page, newest_first)
         yield from map(Record, rows)
-        if len(rows) < page:
-            return
-        start, end = (start, rows[-1][0]) if newest_first else (rows[-1][0] + 1, end)
-        wanted, page = replace(wanted, start=start, end=end), PAGE_ROWS
+        if len(rows) == page:
+            left.append((start, rows[-1][0]) if newest_first else (rows[-1][0] + 1, end))
+        page = PAGE_ROWS
+
+
+def _ranges(snapshot: Snapshot, wanted: Filter) -> list[tuple[int, int]]:
+    start, end = wanted.start, min(wanted.end, snapshot.size)
+    if wanted.times:
+        return Periods.of(snapshot.state).stretches(*wanted.times, start, end)
+    return [(start, end)]

@@ -24,7 +24,7 @@ from sealtrail.trail.scan import Progress
 from sealtrail.trail.seen import Seen
 from sealtrail.trail.snapshot import Snapshot
 from sealtrail.trail.state import EMPTY, State
-from sealtrail.trail.totals import Total, Totals, stored_totals, summarize
+from sealtrail.trail.totals import Total, Totals, stored_rule_totals, stored_totals, summarize
 from sealtrail.trail.verdict import Verdict
 from sealtrail.trail.verify import SavedCheckpoint, verify
 from sealtrail.trail.writer import Writer
@@ -169,6 +169,11 @@ class TrailReader:
             return sorted(totals)
         with self.signed_state() as view:
             return stored_totals(view.state)
+
+    def rule_totals(self) -> dict[tuple[str, str], int]:
+        """By rule and outcome, how many decisions the rule matched in."""
+        with self.signed_state() as view:
+            return stored_rule_totals(view.state)
 
     def summary(self, run: str | Run | None = None) -> dict[str, Any]:
         """Counts by kind, actor, decision and provenance, with tasks, calls, tokens and time."""

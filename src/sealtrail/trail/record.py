@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,9 +32,26 @@ pack_entry = msgspec.msgpack.Encoder().encode
 """MessagePack, as it is quick and binds each column's type as well as its value."""
 
 
+_random: list[bytes] = []
+_split_random = struct.Struct(f"{SALT_BYTES}s" * 128).unpack
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.clear)
+
+
+def new_salt() -> bytes:
+    """From a stock, as each call of `os.urandom` hands the interpreter to another thread."""
+    while True:
+        try:
+            return _random.pop()
+        except IndexError:
+            _random.extend(_split_random(os.urandom(SALT_BYTES * 128)))
+
+
 def new_id() -> str:
-    """An id for a run, task or call."""
-    return os.urandom(8).hex()
+    """An id for a run, task or call. It has a letter, so that it never passes for a number."""
+    # With the time, clones of one virtual machine differ though they have the same stock.
+    made = "%016x" % (int.from_bytes(new_salt()[:8], "big") ^ time.time_ns())
+    return new_id() if made.isdigit() else made
 
 
 def seal_entry(entry: Sequence[object]) -> bytes:
@@ -72,9 +90,9 @@ class Draft:
     """Set when it is given its place."""
 
     @classmethod
-    def own(cls, kind: str, meta: dict[str, Any]) -> Draft:
+    def own(cls, kind: str, meta: dict[str, Any], run: str = "") -> Draft:
         """A record of the trail's own, with nothing in it to redact or erase."""
-        return cls(time.time_ns() // 1000, kind, "", "", "", -1, "", "", "", "", meta, b"", b"")
+        return cls(time.time_ns() // 1000, kind, run, "", "", -1, "", "", "", "", meta, b"", b"")
 
 
 class Record:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from itertools import islice
 from operator import add, itemgetter
@@ -12,6 +13,7 @@ import msgspec
 from sealtrail.errors import Tampered
 from sealtrail.proof.merkle import Frontier
 from sealtrail.store import Filter, Row
+from sealtrail.trail.periods import Periods
 from sealtrail.trail.record import (
     DIGEST,
     LEAF,
@@ -48,6 +50,7 @@ class Scan:
         self._nodes = 0
         self._first_bad_node: tuple[int, int] | None = None
         self._emptied = bytearray()  # One for each record whose content is gone.
+        self._times: list[tuple[int, int]] = []  # The earliest and latest of each page.
         self.erased = 0
 
     def problems(self) -> list[Problem]:
@@ -58,6 +61,14 @@ class Scan:
         if self._unlisted:
             listed.append(Problem(f"and {self._unlisted:,} more"))
         return listed + loose
+
+    def period_faults(self) -> list[str]:
+        """For a trail without other problems: whether time filters would miss records."""
+        signed = Periods.of(self._snapshot.state)
+        found = Periods(signed.covered, signed.width, [])
+        for first, times in zip(range(0, signed.covered, _PAGE_ROWS), self._times, strict=False):
+            found.including(first, *times)
+        return [] if found == signed else ["the signed periods differ from the records' times"]
 
     def _report(self, first: int, last: int, what: str) -> None:
         if self._found and self._found[-1][1:] == (first - 1, what):
@@ -91,6 +102,9 @@ class Scan:
 
     def _check_page(self, rows: list[Row]) -> None:
         size = self._snapshot.size
+        with suppress(TypeError, ValueError):  # Such rows are reported below.
+            times = [row[1] for row in rows]
+            self._times.append((min(times), max(times)))
         if self._next + len(rows) <= size and (leaves := _sound_leaves(rows, self._next)):
             self._leaves += leaves
             self._next += len(rows)

@@ -4,91 +4,115 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
-from sealtrail.files import FolderWatch, lock, unlock
+from sealtrail.files import FolderWatch, lock, read_start, unlock, write_start
 from sealtrail.proof.checkpoint import Checkpoint
 from sealtrail.proof.note import Verifier
 
 _FILE_BYTES = 1024  # Padded, so that one write replaces the whole of it.
+_UNKNOWN_TIME = 2**62
+
+
+class Sighting(NamedTuple):
+    """That a checkpoint was the newest at a location."""
+
+    checkpoint: Checkpoint
+    place: str
+    """The digest of the location."""
+    time: int
+    """By the store's clock."""
 
 
 class Seen:
     """One file for each location, and one for each origin, which follows a trail that moves."""
 
     def __init__(self, home: Path, location: str) -> None:
-        self._held: dict[str, int] = {}
-        """Descriptors by path, kept open as every commit writes to them."""
+        self._held: list[int] = []
+        """The origin's file and the location's, kept open as every commit writes to them."""
+        self._origin = ""
+        self._written = b""
         self._folder = str(home / "seen")
-        self._here = _file(self._folder, f"location {location}")
+        self.place = _name(f"location {location}")
         self._watch = FolderWatch(self._folder)
 
+    def sighting(self) -> Sighting | None:
+        return self._read(self.place)
+
     def here(self) -> Checkpoint | None:
-        return _read(self._here)
+        return found.checkpoint if (found := self.sighting()) else None
 
     def of(self, origin: str) -> Checkpoint | None:
-        return _read(_file(self._folder, f"origin {origin}"))
+        return found.checkpoint if (found := self._read(_name(f"origin {origin}"))) else None
 
-    def remember(self, checkpoint: Checkpoint) -> None:
+    def remember(self, checkpoint: Checkpoint, time: int) -> None:
         """Never moves back. A home that cannot be written only loses this protection."""
-        data = f"{checkpoint.signer}\n{checkpoint.note}".encode().ljust(_FILE_BYTES)
-        with suppress(OSError):
-            if self._watch.changed():
-                self.close()
-            for path in (self._here, _file(self._folder, f"origin {checkpoint.origin}")):
-                if (descriptor := self._held.get(path)) is None:
-                    descriptor = self._held[path] = self._open(path)
-                try:
-                    lock(descriptor)
-                    os.lseek(descriptor, 0, os.SEEK_SET)
-                    stored = os.read(descriptor, len(data) + 1)
-                    if not _is_ahead(stored, checkpoint):
-                        os.lseek(descriptor, 0, os.SEEK_SET)
-                        os.write(descriptor, data)
-                        if len(stored) > len(data):
-                            os.ftruncate(descriptor, len(data))
-                    unlock(descriptor)
-                except BaseException:  # Ctrl-C may have struck the unlocking itself.
-                    self.close()
-                    raise
+        data = f"{checkpoint.signer}\n{checkpoint.note}@{time}".encode().ljust(_FILE_BYTES)
+        try:
+            if self._watch.changed() or checkpoint.origin != self._origin or not self._held:
+                self._open(checkpoint.origin)
+            for_origin, for_place = self._held
+            lock(for_origin)  # It stands for both, as a location's writers share the origin.
+            last, self._written = self._written, b""
+            if len(last) == len(data) and read_start(for_origin, len(data)) == last:
+                write_start(for_place, data)  # Nobody else has written since.
+                write_start(for_origin, data)
+                self._written = data
+            else:
+                stored = {_replace(each, data, checkpoint) for each in (for_place, for_origin)}
+                self._written = data if stored == {data} else b""
+            unlock(for_origin)
+        except BaseException as error:  # Ctrl-C may have struck the unlocking itself.
+            self.close()
+            if not isinstance(error, OSError):
+                raise
 
     def close(self) -> None:
+        self._written = b""
         while self._held:
-            os.close(self._held.popitem()[1])
+            os.close(self._held.pop())
 
     __del__ = close
 
-    def _open(self, path: str) -> int:
-        flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
-        try:
-            return os.open(path, flags, 0o600)
-        except FileNotFoundError:
+    def _open(self, origin: str) -> None:
+        self.close()
+        if not os.path.isdir(self._folder):
             for folder in (os.path.dirname(self._folder), self._folder):
                 os.makedirs(folder, 0o700, exist_ok=True)
-            return os.open(path, flags, 0o600)
+        flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        for name in (_name(f"origin {origin}"), self.place):
+            self._held.append(os.open(os.path.join(self._folder, name), flags, 0o600))
+        self._origin = origin
+
+    def _read(self, name: str) -> Sighting | None:
+        """It takes no lock: a read that meets a write fails its signature, and is made again.
+
+        The file is not synced, so a power cut may also have left it empty.
+        """
+        before = None
+        with suppress(OSError):
+            while (stored := Path(self._folder, name).read_bytes()) != before:
+                with suppress(ValueError):
+                    signer, _, rest = stored.decode().partition("\n")
+                    note, _, time = rest.rpartition("\n")
+                    checkpoint = Checkpoint.open(f"{note}\n", [Verifier.parse(signer)])
+                    return Sighting(checkpoint, self.place, int(time.strip("@ ") or _UNKNOWN_TIME))
+                before = stored
+        return None
 
 
-@lru_cache(maxsize=256)
-def _file(folder: str, key: str) -> str:
-    return os.path.join(folder, sha256(os.fsencode(key)).hexdigest()[:32])
+def _name(key: str) -> str:
+    return sha256(os.fsencode(key)).hexdigest()[:32]
 
 
-def _is_ahead(stored: bytes, checkpoint: Checkpoint) -> bool:
+def _replace(descriptor: int, data: bytes, checkpoint: Checkpoint) -> bytes:
+    """Store a checkpoint, unless the file has a later one. Returns what it wrote."""
+    stored = read_start(descriptor, size := os.lseek(descriptor, 0, os.SEEK_END))
     lines = stored.split(b"\n", 3)
     same_trail = len(lines) == 4 and lines[1] == checkpoint.origin.encode() and lines[2].isdigit()
-    return same_trail and int(lines[2]) >= checkpoint.size
-
-
-def _read(path: str) -> Checkpoint | None:
-    try:
-        with open(path, "rb") as file:
-            try:
-                lock(file.fileno())
-                signer, _, note = file.read().decode().rstrip(" ").partition("\n")
-            finally:
-                unlock(file.fileno())
-        return Checkpoint.open(note, [Verifier.parse(signer)])
-    except (OSError, ValueError):  # It is not synced, so a power cut may have left it empty.
-        return None
+    if same_trail and int(lines[2]) > checkpoint.size:
+        return b""
+    write_start(descriptor, padded := data.ljust(size))
+    return padded

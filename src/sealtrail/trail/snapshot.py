@@ -12,6 +12,7 @@ from sealtrail.store import Filter, Row, Session
 from sealtrail.text import count
 from sealtrail.trail.kinds import KEY_KINDS
 from sealtrail.trail.record import LEAF, Record
+from sealtrail.trail.seen import Sighting
 from sealtrail.trail.state import State
 from sealtrail.trail.tree import StoredTree
 from sealtrail.trail.verdict import Problem
@@ -118,6 +119,23 @@ class Snapshot:
             f"another trail was put in the place of {earlier.origin},"
             f" which had {count(earlier.size, 'record')}"
         )
+
+    def departure_since(self, seen: Sighting) -> str | None:
+        """How this trail fails to go on from what was seen at its location, if it does.
+
+        A restore gives up what was sealed at its own location before it, whoever sealed that. So
+        one restore serves every worker. A copy that was restored elsewhere, or while the live
+        trail went on, gives up nothing here.
+        """
+        earlier = seen.checkpoint
+        restored = self.state.get(TRAIL_TABLE, "restored")
+        if not restored or earlier.origin not in self.follows():
+            return self.departure_from(earlier)
+        place, time = restored
+        if place == seen.place:
+            return None if seen.time < time else self.departure_from(earlier)
+        fault = self.departure_from(earlier) or self.difference_from(earlier)
+        return fault and f"it was restored at another location, and {fault}"
 
     def difference_from(self, earlier: Checkpoint) -> str | None:
         """How this trail fails to hold the records that an earlier checkpoint signed."""

@@ -34,7 +34,8 @@ def rotate_key(writer: Writer, new: Signer | None) -> Record:
     successor = new or keys.generate()
 
     def change(snapshot: Snapshot) -> Batch:
-        head = adopt(snapshot.session, writer.store.location, writer.head, writer.keys, writer.seen)
+        location = writer.store.location
+        head, _ = adopt(snapshot.session, location, writer.head, writer.keys, writer.seen)
         if successor.verifier in snapshot.signers():
             raise BadInput("That key has signed this trail before. Rotate to a new one.")
         if not writer.keys.signer_for(successor.verifier):
@@ -80,6 +81,7 @@ def restore(writer: Writer) -> Record:
         head = replace(checked_head(snapshot, signer, Frontier()), origin=new_origin())
         batch = Batch(snapshot.session, head, {})
         cite(batch, "trail.restore", [verified, *left])
+        batch.state.put(TRAIL_TABLE, "restored", [writer.seen.place, snapshot.now])
         return batch
 
     return _commit(writer, change)
@@ -120,8 +122,7 @@ def _commit(writer: Writer, change: Callable[[Snapshot], Batch]) -> Record:
     with writer.queue.alone:
         with writer.store.writing() as session:
             batch = change(Snapshot(session))
-            head = batch.seal()
-        writer.advance(head)
+            head, now = batch.seal(), session.now()
+        writer.advance(head, now)
     writer.settle()
-    assert batch.last_row
-    return Record(batch.last_row)
+    return Record(batch.rows[-1])

@@ -21,7 +21,7 @@ from sealtrail.trail.kinds import require_users_own
 from sealtrail.trail.provenance import Provenance
 from sealtrail.trail.query import Moment
 from sealtrail.trail.reading import Keys, TrailReader
-from sealtrail.trail.record import SALT_BYTES, Draft, Record
+from sealtrail.trail.record import Draft, Record, new_salt
 from sealtrail.trail.run import Run, current_runs
 from sealtrail.trail.transaction import Transaction
 from sealtrail.trail.witnesses import Witnesses
@@ -137,7 +137,7 @@ class Trail(TrailReader):
         salt = body = b""
         status = ""
         if content is not None or provenance is not None:
-            salt = os.urandom(SALT_BYTES)
+            salt = new_salt()
             body = capture.body(content, salt)
             if provenance is not None:
                 body, status = _with_provenance(body, provenance, capture)
@@ -357,7 +357,7 @@ class Trail(TrailReader):
 
 
 def _permanent(meta: Mapping[str, Any] | None, capture: Capture) -> dict[str, Any]:
-    if meta is not None and not isinstance(meta, Mapping):
+    if meta is not None and type(meta) is not dict and not isinstance(meta, Mapping):
         raise BadInput(f"`meta` is a dict, not a {type(meta).__name__}.")
     cleaned = capture.clean(meta) if meta else {}
     fields: dict[str, Any] = cleaned if isinstance(cleaned, dict) else {"meta": cleaned}

@@ -19,9 +19,11 @@ def node_id(level: int, position: int) -> int:
 
 def grow(frontier: Frontier, leaves: list[bytes]) -> list[tuple[int, bytes]]:
     """Append leaves, and return the rows that the `tree` table gains, lowest level first."""
+    if len(levels := frontier.extend(leaves)) <= STORED_LEVEL:
+        return []
     return [
         (node_id(level, position), node)
-        for level, first, nodes in frontier.extend(leaves)[STORED_LEVEL:]
+        for level, first, nodes in levels[STORED_LEVEL:]
         for position, node in enumerate(nodes, first)
     ]
 

@@ -22,6 +22,11 @@ from sealtrail.trail.verdict import Problem, Verdict
 
 SavedCheckpoint = Checkpoint | str | os.PathLike[str]
 """A checkpoint, its signed note, or a file that holds the note."""
+_BREAKS = {
+    "trail.start": "Started anew",
+    "trail.restore": "Restored from a copy",
+    "trail.lost": "A worker reported a loss through the restore",
+}
 
 
 def verify(
@@ -32,7 +37,7 @@ def verify(
     progress: Progress | None = None,
 ) -> Verdict:
     saved = _saved_note(since) if since is not None else None
-    here = seen and seen.here()  # Before the trail is read, which may grow meanwhile.
+    here = seen and seen.sighting()  # Before the trail is read, which may grow meanwhile.
     problems: list[Problem] = []
     notes: list[str] = []
     checkpoint = None
@@ -47,7 +52,7 @@ def verify(
     try:
         with store.reading() as session, ThreadPoolExecutor(1) as beside:
             # The database checks its own indexes, on another core.
-            audit = beside.submit(store.audit)
+            audit, lookup = beside.submit(store.audit), beside.submit(store.lookup_faults)
             try:
                 snapshot = Snapshot(session)
             except Tampered:
@@ -59,10 +64,12 @@ def verify(
             step(audit.result)
             step(lambda: _state_faults(snapshot))
             step(lambda: _key_faults(snapshot))
-            if not problems:  # The index is judged by the records and the state.
+            if not problems:  # Indexes are judged by the records and the state.
+                step(lookup.result)
                 step(lambda: index_faults(snapshot))
+                step(scan.period_faults)
             if here:
-                step(lambda: [snapshot.departure_from(here)])
+                step(lambda: [snapshot.departure_since(here)])
             if saved:
                 step(lambda: [_departure_from_saved(snapshot, saved, trusted)])
             if seen and not problems:
@@ -79,7 +86,8 @@ def verify(
     except NoTrail as error:
         if not here:
             return Verdict("missing", problems=[Problem(error)])
-        problem = Problem(f"{error} A trail with {count(here.size, 'record')} was last seen there.")
+        records = count(here.checkpoint.size, "record")
+        problem = Problem(f"{error} A trail with {records} was last seen there.")
         return Verdict("tampered" if error.occupied else "missing", problems=[problem])
     size = checkpoint.size if checkpoint else 0
     return Verdict("tampered" if problems else "intact", size, problems, notes, checkpoint)
@@ -140,12 +148,11 @@ def _fork(snapshot: Snapshot, seen: Seen, notes: list[str]) -> str | None:
 
 def _history(snapshot: Snapshot, erased: int) -> list[str]:
     notes = []
-    beginnings = Filter(0, snapshot.size, {"kind": ["trail.start", "trail.restore"]})
+    beginnings = Filter(0, snapshot.size, {"kind": list(_BREAKS)})
     for record in map(Record, snapshot.session.select(beginnings, 1000)):
-        how = "Restored from a copy" if record.kind == "trail.restore" else "Started anew"
         notes += [
-            f"{how} at record {record.index}. Its predecessor, {cited['origin']}, had"
-            f" {count(cited['size'], 'record')}."
+            f"{_BREAKS[record.kind]} at record {record.index}. Its predecessor,"
+            f" {cited['origin']}, had {count(cited['size'], 'record')}."
             for cited in record.meta.get("follows", [])[-1:]
         ]
     notes += map(str, snapshot.key_changes())

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
-from sealtrail.errors import StorageError, Tampered
+from sealtrail.errors import NoTrail, StorageError, Tampered
 from sealtrail.proof.checkpoint import Checkpoint
 from sealtrail.store import ConnectionLost, Row, Session, Store
 from sealtrail.trail import lifetime
@@ -17,7 +17,7 @@ from sealtrail.trail.jobs import Job, ThreadJob
 from sealtrail.trail.keys import Keyring
 from sealtrail.trail.record import LEAF, Draft
 from sealtrail.trail.seen import Seen
-from sealtrail.trail.snapshot import TRAIL_TABLE
+from sealtrail.trail.snapshot import TRAIL_TABLE, Snapshot
 from sealtrail.trail.state import NodeCache
 from sealtrail.trail.transaction import Batch, Transaction
 from sealtrail.trail.witness_submitter import Submitter
@@ -39,6 +39,7 @@ class Writer:
         self.queue = CommitQueue(self._commit)
         self.head: Head | None = None
         self._cache: NodeCache = {}
+        self._closed_runs: set[str] = set()
         self._doubt: _Doubt | None = None
         self._submitter: Submitter | None = None
         lifetime.register(self)
@@ -60,6 +61,11 @@ class Writer:
                     raise
                 retried = True
                 time.sleep(0.05)
+            except Tampered:
+                # Tables that this release does not know may be those of a newer format.
+                with suppress(Tampered, NoTrail), self.store.reading() as session:
+                    Snapshot(session)
+                raise
             except BaseException as error:
                 if not isinstance(error, Exception):  # Ctrl-C can skip a rollback.
                     self.store.close()
@@ -75,19 +81,19 @@ class Writer:
                     batch.add(item)
                 elif not item.done and item.start():
                     _run(item, batch)
-            head = batch.seal()
-            if batch.last_row:
-                self._doubt = _Doubt(items.copy(), batch.last_row)
+            head, now = batch.seal(), session.now()
+            if batch.rows:
+                self._doubt = _Doubt(items.copy(), batch.rows[-1])
         _mark_done(items)
         items.clear()
         self._doubt = None
-        self.advance(head)
+        self.advance(head, now)
 
-    def advance(self, head: Head) -> None:
+    def advance(self, head: Head, now: int) -> None:
         """Take note of a head that is committed."""
         assert head.checkpoint
-        self.head = head
-        self.seen.remember(head.checkpoint)
+        self.head, head.time = head, now
+        self.seen.remember(head.checkpoint, now)
         if head.witnessed:
             if self._submitter is None:
                 witnesses = Witnesses(self.store, self.keys, self._transact)
@@ -96,10 +102,11 @@ class Writer:
 
     def _begin(self, session: Session) -> Batch:
         if not session.fresh:
-            head = adopt(session, self.store.location, self.head, self.keys, self.seen)
-            if head is not self.head:
-                self._cache.clear()
-            return Batch(session, head, self._cache)
+            head, lost = adopt(session, self.store.location, self.head, self.keys, self.seen)
+            batch = Batch(session, head, self._cache, self._closed_runs)
+            if lost:
+                cite(batch, "trail.lost", lost)
+            return batch
         if self.head:  # A new trail would lift the stop switch and refill every limit.
             raise Tampered(
                 f"{self.store.location} was deleted while in use. Put it back, or open it again"
@@ -126,7 +133,10 @@ class Writer:
         return self.queue.alone  # Bare: Ctrl-C could leave a generator suspended with it held.
 
     def settle(self) -> None:
-        """Seal the queue, and leave the trail in the form in which people copy it."""
+        """Seal the queue, and leave the trail in the form in which people copy it.
+
+        If a long read prevents that, it is done in the background once the read has ended.
+        """
         self.queue.flush()
         self.store.settle(self.paused)
         if self._submitter:
@@ -152,7 +162,8 @@ class Writer:
         self.queue.flush()
         if self._submitter:
             self._submitter.close()
-        self.settle()
+        self.queue.flush()
+        self.store.settle(self.paused, last=True)
         with self.paused():
             self.release()
 

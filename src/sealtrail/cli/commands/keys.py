@@ -23,7 +23,7 @@ from sealtrail.text import count
 
 if TYPE_CHECKING:
     from sealtrail.proof.note import Signer
-    from sealtrail.trail import Record
+    from sealtrail.trail import Record, Trail
 
 app = typer.Typer()
 group = typer.Typer(help="Show, make, move and replace signing keys.", no_args_is_help=True)
@@ -149,11 +149,12 @@ def recover(
     """Go on under this machine's key when a trail's own is lost. `verify` reports it."""
     with open_trail(location, write=True) as trail:
         record = trail.recover_key(lost)
+        advice = _witness_advice(trail)
     _report(
         record,
         as_json,
         f"Record {record.index} declares the old key lost. Whoever verifies this trail now needs"
-        f"\n{record.meta['new']}",
+        f"\n{record.meta['new']}{advice}",
     )
 
 
@@ -162,6 +163,7 @@ def restore(location: TrailArgument, as_json: JsonOption = False) -> None:
     """Go on from a backup. The trail gets a new origin, and a record of what it replaces."""
     with open_trail(location, write=True) as trail:
         record = trail.restore()
+        advice = _witness_advice(trail)
     replaced = record.meta["follows"][-1]
     _report(
         record,
@@ -169,7 +171,18 @@ def restore(location: TrailArgument, as_json: JsonOption = False) -> None:
         f"Restored: {trail.location} goes on from {count(record.index, 'record')}."
         " Its predecessor had"
         f" {replaced['size']:,}.\n"
-        "Limits, approvals and the stop switch are as they were in this copy.",
+        f"Limits, approvals and the stop switch are as they were in this copy.{advice}",
+    )
+
+
+def _witness_advice(trail: Trail) -> str:
+    from sealtrail.trail.witness_client import allow_command
+
+    if not trail.witnesses.status():
+        return ""
+    return (
+        "\nIts witnesses take this for a new history. Each operator must let it in with:"
+        f"\n{allow_command(trail.checkpoint())}"
     )
 
 
