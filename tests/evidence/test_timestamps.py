@@ -3,6 +3,8 @@ import random
 import shutil
 import threading
 from base64 import b64decode
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from support.authority import Authority, serving
@@ -255,3 +257,39 @@ def test_the_commands(location, run, authority, stranger, server):
     with serving(bytes, 503) as down:
         failed = sealtrail("timestamp", location, "--tsa", down.url)
     assert (failed.returncode, "503" in failed.stderr) == (2, True)
+
+
+def test_an_answer_that_is_not_strict_der_is_read(trail, run, authority, stranger):
+    def indefinite(query):
+        return b"\x30\x80" + authority.reply(query)[4:] + b"\0\0"
+
+    with serving(indefinite) as server:
+        timestamp(trail, server.url, certificate=authority.root)
+    assert check_timestamps(trail, authority.root).intact
+    assert not check_timestamps(trail, stranger.root).intact
+
+
+PUBLIC = Path(__file__).parents[3] / "shared" / "vectors" / "rfc3161"
+
+
+@pytest.mark.skipif(not PUBLIC.is_dir(), reason=f"no public replies in {PUBLIC}")
+def test_the_replies_of_public_authorities(stranger):
+    chance = random.Random(2)
+    for case in json.loads((PUBLIC / "replies.json").read_bytes()):
+        token, message = (PUBLIC / f"{case['name']}.tsr").read_bytes(), case["message"].encode()
+        root = Certificate(PUBLIC / f"{case['name']}.pem")
+        stated = root.time_of(token, message)
+        assert str(stated.date()) == case["date"]
+        earlier = token.replace(f"{stated:%Y%m%d}".encode(), f"{stated:%Y%m}01".encode(), 1)
+        for trusted, *given in [
+            (root, token, b"another message"),
+            (root, earlier, message),
+            (Certificate(stranger.root), token, message),
+        ]:
+            with pytest.raises(ValueError, match=r"Mismatch|verifying"):
+                trusted.time_of(*given)
+        for _ in range(25):
+            damaged = bytearray(token)
+            damaged[chance.randrange(len(token))] ^= 1 << chance.randrange(8)
+            with suppress(ValueError):  # A spare certificate is not signed, and may be damaged.
+                assert root.time_of(bytes(damaged), message) == stated

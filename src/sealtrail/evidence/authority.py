@@ -6,7 +6,8 @@ import os
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, cast
 
 from sealtrail.errors import BadInput, SealtrailError
 from sealtrail.evidence.documents import read_bytes
@@ -26,6 +27,7 @@ class TimestampFailed(SealtrailError):
 
 def _require_extra() -> None:
     with needs_extra("timestamps", "Timestamping"):
+        import asn1crypto  # type: ignore[import-untyped]  # noqa: F401
         import rfc3161_client  # noqa: F401
 
 
@@ -102,9 +104,33 @@ def _granted(token: bytes) -> TimeStampResponse:
     from rfc3161_client import PKIStatus, decode_timestamp_response
 
     try:
-        response = decode_timestamp_response(token)
-    except ValueError:
+        try:
+            response = decode_timestamp_response(token)
+        except ValueError:
+            response = _decode_loosely(token)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         raise ValueError("the answer is not an RFC 3161 response") from None
     if response.status != PKIStatus.GRANTED:
         raise ValueError(f"the request was not granted (status {response.status})")
     return response
+
+
+def _decode_loosely(token: bytes) -> TimeStampResponse:
+    """Read a response that is BER but not DER, such as DigiCert's, whose sets are unsorted.
+
+    Its fields are read from a copy in DER. Its signature is still checked on the bytes as they
+    came, because sorting the signed attributes would break it.
+    """
+    from asn1crypto.tsp import TimeStampResp  # type: ignore[import-untyped]
+    from rfc3161_client import decode_timestamp_response
+
+    loose = TimeStampResp.load(token, strict=True)
+    as_signed = loose["time_stamp_token"].dump()
+    strict = decode_timestamp_response(loose.dump(force=True))
+    response = SimpleNamespace(
+        status=strict.status,
+        tst_info=strict.tst_info,
+        signed_data=strict.signed_data,
+        time_stamp_token=lambda: as_signed,
+    )
+    return cast("TimeStampResponse", response)
