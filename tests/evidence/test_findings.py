@@ -49,14 +49,14 @@ def test_outcomes_pair_with_their_own_starts(trail):
         trail.log("task.start", name="delegated", task="t", call="a")
         trail.log("task.end", name="delegated", task="t", call="a")
         trail.log("tool.end", name="pay", call="b")
+        first = trail.log("tool.start", name="mail")
         trail.log("tool.start", name="mail")
-        second = trail.log("tool.start", name="mail")
         trail.log("tool.error", name="mail")
         trail.log("tool.end", name="pay", call="a", run="another")
-    assert [found.index for found in findings(trail, run)] == [left.index, second.index]
+    assert [found.index for found in findings(trail, run)] == [left.index, first.index]
     assert "run ended without it" in findings(trail, run)[0].message
     trail.log("tool.end", name="pay", call="a", run=run)
-    assert [found.index for found in findings(trail, run)] == [second.index]
+    assert [found.index for found in findings(trail, run)] == [first.index]
 
 
 def test_claims_and_logged_findings_outlive_erasure(trail):

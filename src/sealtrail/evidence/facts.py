@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from sealtrail.evidence.reconciling import reconcile
 from sealtrail.evidence.statements import (
@@ -17,6 +17,7 @@ from sealtrail.evidence.statements import (
     Usage,
 )
 from sealtrail.trail import Record
+from sealtrail.trail.calls import pair, status_of
 
 
 def facts_of(records: Sequence[Record]) -> dict[str, Any]:
@@ -57,16 +58,16 @@ def facts_of(records: Sequence[Record]) -> dict[str, Any]:
 
 
 def _tasks(records: Sequence[Record]) -> list[TaskFacts]:
-    tasks = []
-    under_way: dict[object, TaskFacts] = {}
-    for record in records:
-        link = record.task or record.name
-        if record.kind == "task.start":
-            under_way[link] = TaskFacts(record.task, record.name, record.actor, "unknown")
-            tasks.append(under_way[link])
-        elif record.kind in ("task.end", "task.error") and link in under_way:
-            under_way.pop(link).status = "succeeded" if record.kind == "task.end" else "failed"
-    return tasks
+    works = pair(r for r in records if r.kind in ("task.start", "task.end", "task.error"))
+    return [
+        TaskFacts(start.task, start.name, start.actor, _status(work.end))
+        for work in sorted(works, key=lambda work: work.first.index)
+        if (start := work.start)
+    ]
+
+
+def _status(end: Record | None) -> Literal["succeeded", "failed", "unknown"]:
+    return "unknown" if end is None else "failed" if status_of(end) == "failed" else "succeeded"
 
 
 def _text(record: Record, name: str) -> str | None:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from sealtrail.errors import BadInput
-from sealtrail.store import Row
 from sealtrail.trail import Record, Run, Trail
+from sealtrail.trail.calls import ENDS, STARTS, Pairing
+from sealtrail.trail.kinds import RUN_ENDS
 from sealtrail.trail.record import without_content
-
-_STARTS = ("tool.start", "task.start")
-_OUTCOMES = ("tool.end", "tool.error", "task.end", "task.error")
-RUN_ENDS = ("run.end", "run.error")
 
 
 @dataclass(frozen=True)
@@ -38,22 +34,18 @@ def findings(trail: Trail, run: Run | str | None = None) -> list[Finding]:
     """The findings of one run, or of the whole trail, oldest first."""
     if run is not None and not any(trail.query(run=run, limit=1)):
         raise BadInput(f"There is no run {run!r}. Give its whole id.")
-    return reconcile(trail.query(("step", "finding", *_STARTS, *_OUTCOMES, *RUN_ENDS), run=run))
+    return reconcile(trail.query(("step", "finding", *STARTS, *ENDS, *RUN_ENDS), run=run))
 
 
 def reconcile(records: Iterable[Record]) -> list[Finding]:
     """The findings among records that are in the trail's order."""
     found = []
-    waiting: dict[object, deque[Row]] = defaultdict(deque)  # Starts, without their content.
+    starts = Pairing(lambda start: without_content(start.row))
     ended = set()
     for record in records:
         kind = record.kind
-        if kind in _STARTS:
-            waiting[_call_of(record)].append(without_content(record.row))
-        elif kind in _OUTCOMES and (call := _call_of(record)) in waiting:
-            waiting[call].popleft()
-            if not waiting[call]:
-                del waiting[call]
+        if kind in STARTS or kind in ENDS:
+            starts.add(record)
         elif kind in RUN_ENDS:
             ended.add(record.run)
         elif kind == "step" and (tool := record.meta.get("claimed_tool")):
@@ -61,16 +53,8 @@ def reconcile(records: Iterable[Record]) -> list[Finding]:
             found.append(_finding("claimed_result", record, message, str(tool)))
         elif kind == "finding":
             found.append(_logged(record))
-    starts = (Record(row) for rows in waiting.values() for row in rows)
-    found += [_unknown(start, start.run in ended) for start in starts]
+    found += [_unknown(start, start.run in ended) for start in map(Record, starts.unfinished())]
     return sorted(found, key=lambda finding: finding.index)
-
-
-def _call_of(record: Record) -> object:
-    """What a start and its outcome share. Without an id, names pair them in order."""
-    _, _, kind, run, _, task, call, _, actor, name = record.row[:10]  # Quicker than by name.
-    of_tool = kind.startswith("tool")
-    return run, of_tool, (call if of_tool else task) or (actor, name)
 
 
 def _unknown(start: Record, run_ended: bool) -> Finding:
