@@ -34,7 +34,7 @@ def run(trail):
         trail.log("tool.start", {"order": "A-1", "amount": 19.99}, **links)
         trail.log("note", "other-content", name="other-name", run=other)
         trail.log("tool.end", "paid ü", provenance=Provenance("https://example.com"), **links)
-        trail.log("decision", outcome="allow", about=2, meta={"policies": ["work"]})
+        trail.queue(trail.draft("decision", outcome="allow", about=2, meta={"policies": ["work"]}))
         run.result = "done"
     other.end()
     return run
@@ -48,7 +48,7 @@ def notes(verdict):
 def forged(trail, subject, records):
     """What someone who holds the trail, but not its key, can put together."""
     with trail.snapshot() as snapshot:
-        return _assemble(snapshot, subject, Entries.of(records, content=True)).to_dict()
+        return _assemble(snapshot, subject, Entries.of(records, content=True), [], []).to_dict()
 
 
 def test_a_run_is_proved_complete_and_nothing_else_is_shown(trail, run, tmp_path):
@@ -282,6 +282,21 @@ def test_a_bundle_that_verify_would_refuse_is_not_written(trail, run, tmp_path, 
         bundle(trail, run=run)
 
 
+def test_a_run_that_is_too_large_is_refused_before_any_of_it_is_written(trail, monkeypatch):
+    with trail.run() as run:
+        for n in range(50):
+            trail.log("note", {"rows": [[n]] * 20}, wait=False)
+    size = len(bundle(trail, run=run).to_json())
+    monkeypatch.setattr(documents, "MAX_BYTES", size)
+    assert len(bundle(trail, run=run).to_json()) == size
+    monkeypatch.setattr(documents, "MAX_BYTES", size - 1)
+    with pytest.raises(BadInput, match="Leave the content out"):
+        next(bundle(trail, run=run)._pieces())
+    monkeypatch.setattr(documents, "MAX_BYTES", size // 2)  # Its text is too large, not its rows.
+    with pytest.raises(BadInput, match="Leave the content out"):
+        bundle(trail, run=run)
+
+
 def test_the_deepest_content_fits_the_nesting_limit(location, tmp_path):
     value = "core"
     for _ in range(300):
@@ -337,7 +352,7 @@ def test_doubtful_json_is_refused(trail, run, tmp_path, old, new, cause):
         (b"", "is not a bundle"),
         (b'{"name": "sealtrail"}', "is not a bundle"),
         (b'["sealtrail-bundle/1"]', "is not a bundle"),
-        (b'{"format": "sealtrail-bundle/2"}', "Upgrade"),
+        (b'{"format": "sealtrail-bundle/3"}', "Upgrade"),
         (documents.MAX_BYTES + 1, "larger than 512 MiB"),
     ],
 )

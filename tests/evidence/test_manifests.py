@@ -225,7 +225,7 @@ def test_a_manifest_that_cannot_be_written_is_a_note_on_the_runs_own_error(trail
 
 def test_edited_records_are_not_vouched_for(trail, location):
     with pytest.raises(RecordingFailed) as raised, attest(trail.run(), "manifests"):  # noqa: PT012
-        trail.log("decision", outcome="deny")
+        trail.queue(trail.draft("decision", outcome="deny"))
         trail.log("note")
         sql(location, "UPDATE records SET outcome = 'allow' WHERE idx = 1")
     assert isinstance(raised.value.__cause__, Tampered)

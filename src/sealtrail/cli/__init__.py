@@ -18,7 +18,7 @@ _SECTIONS = {
     "Start": ["demo"],
     "Govern": ["policy", "approvals", "stop", "mcp"],
     "Read": ["inspect", "runs", "query", "memory", "serve", "tokens"],
-    "Prove": ["verify", "prove", "report", "export", "timestamp", "otel"],
+    "Prove": ["verify", "prove", "witness", "report", "export", "timestamp", "otel"],
     "Maintain": ["keys", "annotate", "erase", "copy"],
 }
 # The commands that have no module of their own name.

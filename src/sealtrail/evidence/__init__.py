@@ -4,6 +4,7 @@ from sealtrail.evidence.attesting import EvidenceFailed, attest, checked_options
 from sealtrail.evidence.authority import TimestampFailed
 from sealtrail.evidence.bundles import Bundle
 from sealtrail.evidence.content import matches
+from sealtrail.evidence.cosignatures import with_witnesses
 from sealtrail.evidence.loading import is_document
 from sealtrail.evidence.options import Handoff, Manifest
 from sealtrail.evidence.proving import bundle
@@ -14,7 +15,7 @@ from sealtrail.evidence.timestamps import (
     wait_for_timestamps,
     with_timestamps,
 )
-from sealtrail.evidence.verifying import verify_file
+from sealtrail.evidence.verifying import read_bundle, verify_file
 
 __all__ = [
     "Bundle",
@@ -30,9 +31,11 @@ __all__ = [
     "findings",
     "is_document",
     "matches",
+    "read_bundle",
     "reconcile",
     "timestamp",
     "verify_file",
     "wait_for_timestamps",
     "with_timestamps",
+    "with_witnesses",
 ]

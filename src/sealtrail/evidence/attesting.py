@@ -19,7 +19,7 @@ from sealtrail.evidence.bundles import Bundle, RunSubject
 from sealtrail.evidence.documents import already_exists
 from sealtrail.evidence.facts import facts_of
 from sealtrail.evidence.options import Handoff, Location, Manifest
-from sealtrail.evidence.proving import bundle, prove
+from sealtrail.evidence.proving import prove
 from sealtrail.evidence.statements import (
     Artifact,
     CitedManifest,
@@ -109,7 +109,7 @@ def _explain(run: Run, problem: Exception) -> str:
 
 
 def _write(run: Run, options: Manifest, result: object, files: Iterable[Location]) -> None:
-    proof, proved = prove(run.trail, None, run, content=False)
+    proof, proved = prove(run.trail, None, run, content=False, for_manifest=True)
     if proof.subject != RunSubject(run.id, complete=True):
         raise StorageError("the run's end is not in the trail")
     facts = facts_of(proved.records)
@@ -199,5 +199,5 @@ def _publish(run: Run, statement: ManifestFile | HandoffFile, path: Path) -> Pat
     draft.meta.update(digest=digest_of(statement), artifacts=len(statement.artifacts))
     index = trail.transact(lambda tx: tx.append(draft))
     trail.settle()
-    statement.seal = bundle(trail, index, content=False)
+    statement.seal = prove(trail, index, None, content=False, for_manifest=True)[0]
     return statement.write(path)

@@ -11,15 +11,19 @@ from typing import Literal
 import msgspec
 
 from sealtrail.errors import BadInput, Tampered
-from sealtrail.evidence.documents import Document, readable
+from sealtrail.evidence.documents import Document, readable, require_fit
 from sealtrail.evidence.entries import Disclosure, Entries, Entry
-from sealtrail.evidence.reconciling import RUN_ENDS
 from sealtrail.evidence.timestamps import Stamp
 from sealtrail.proof.checkpoint import Checkpoint, KeyChange, NewerFormat, signers
+from sealtrail.proof.cosignature import Cosignature, TreeHead, WitnessKey
 from sealtrail.proof.merkle import Frontier, subtrees
-from sealtrail.proof.note import NoteError, Verifier, from_base64
+from sealtrail.proof.note import NoteError, Verifier, from_base64, open_note
 from sealtrail.trail import Record
+from sealtrail.trail.kinds import RUN_ENDS
 from sealtrail.trail.record import LEAF
+
+POLICY, POLICY_DIGEST = "policy", "policy_digest"
+_CITING = ("decision", "approval.request")
 
 
 class RecordSubject(Document, tag="record"):
@@ -29,6 +33,13 @@ class RecordSubject(Document, tag="record"):
 class RunSubject(Document, tag="run"):
     id: str
     complete: bool
+
+
+class Cosigned(Document):
+    """A checkpoint of the trail's first records, signed by the trail and by a witness."""
+
+    witness: str
+    note: str
 
 
 class Bundle(Document):
@@ -48,10 +59,20 @@ class Bundle(Document):
         """The records one by one, so that the text of a long run is never in memory whole."""
         rest = readable(msgspec.structs.replace(self, records=[]))
         before, opening, after = rest.partition(b'\n  "records": [')
+        if isinstance(self.records, Entries):  # Before any of it is written.
+            require_fit(len(rest) + self.records.text_bytes + len(b"\n  "))
         yield before + opening
         for at, entry in enumerate(self.records):
-            yield (b",\n    " if at else b"\n    ") + readable(entry).replace(b"\n", b"\n    ")
+            yield (b"," if at else b"") + entry.text()
         yield b"\n  " + after
+
+
+class Bundle2(Bundle):
+    """A bundle with policies or cosignatures, which a reader of version 1 would take for edits."""
+
+    format: Literal["sealtrail-bundle/2"]  # type: ignore[assignment]
+    policies: list[Entry]
+    cosignatures: list[Cosigned]
 
 
 @dataclass(frozen=True)
@@ -63,10 +84,17 @@ class Proved:
     disclosures: list[Disclosure]
     changes: list[KeyChange]
     stamps: list[Stamp]
+    policies: dict[str, Record]
+    """The `policy` records, by the digest under which the run's decisions cite them."""
+    cosignatures: list[Cosignature]
 
 
 def open_bundle(bundle: Bundle) -> Proved:
     """Check a bundle in the order of docs/format.md. Raises `Tampered` at the first fault."""
+    judged_by, cosigned = (
+        (bundle.policies, bundle.cosignatures) if isinstance(bundle, Bundle2) else ([], [])
+    )
+
     # 1. The signatures.
     try:
         checkpoint = Checkpoint.open(bundle.checkpoint, [Verifier.parse(bundle.signer)])
@@ -79,28 +107,61 @@ def open_bundle(bundle: Bundle) -> Proved:
     for note, change in zip(bundle.key_changes, changes, strict=True):
         if signatures(note) != (1 if change.lost else 2):
             raise Tampered("a change of key has a line that none of its keys signed")
+    cosignatures = [_cosignature(each, checkpoint.origin, keys) for each in cosigned]
+    if len(set(cosignatures)) < len(cosignatures):
+        raise Tampered("a cosignature was repeated")
 
     # 2. Each record's leaf, from what is shown of it.
     shown, erasing, stamping = map(_in_order, (bundle.records, bundle.erasures, bundle.timestamps))
     records, erasures, stamped = shown.records, erasing.records, stamping.records
+    judging = _in_order(judged_by)
     leaves: dict[int, bytes] = {}
-    for record in (*records, *erasures, *stamped):
+    for record in (*records, *erasures, *stamped, *judging.records):
         if leaves.setdefault(record.index, record.row[LEAF]) != record.row[LEAF]:
             raise Tampered(f"record {record.index}: it is shown twice, in different forms")
 
-    # 3. The tree, now and as it was at each change of key and each timestamp.
+    # 3. The tree, now and as it was at each change of key, timestamp and cosignature.
     stamps = [Stamp.open(record, keys) for record in stamped]
-    signed: list[Checkpoint | KeyChange] = [checkpoint, *changes, *(s.checkpoint for s in stamps)]
+    signed: list[Checkpoint | KeyChange | TreeHead] = [checkpoint, *changes]
+    signed += [stamp.checkpoint for stamp in stamps]
+    signed += [cosignature.head for cosignature in cosignatures]
     roots = _roots(leaves, {each.size for each in signed}, checkpoint.size, bundle.proof)
     if any(roots[each.size] != each.root for each in signed):
         raise Tampered("its records do not lead to what was signed: one, or the proof, was edited")
 
     # 4. What the bundle says about those records.
     _check_erasures(shown, erasures)
-    if "erased" in erasing.disclosures + stamping.disclosures:
+    if "erased" in erasing.disclosures + stamping.disclosures + judging.disclosures:
         raise Tampered("a supporting record is shown as erased, with no proof of that")
     _check_subject(bundle.subject, records)
-    return Proved(checkpoint, records, shown.disclosures, changes, stamps)
+    policies = {str(each.meta.get(POLICY_DIGEST)): each for each in judging.records}
+    if any(each.kind != POLICY for each in judging.records) or (
+        policies and not policies.keys() <= cited_policies(records).keys()
+    ):
+        raise Tampered("it shows as a policy a record that judged none of its calls")
+    return Proved(checkpoint, records, shown.disclosures, changes, stamps, policies, cosignatures)
+
+
+def cited_policies(records: Iterable[Record]) -> dict[str, int]:
+    """The digest of each policy that judged a call, with the first record that cites it."""
+    cited: dict[str, int] = {}
+    for record in records:
+        # Read through a copy, so that a long run's records do not all keep their meta decoded.
+        if record.kind in _CITING and (digest := Record(record.row).meta.get(POLICY_DIGEST)):
+            cited.setdefault(str(digest), record.index)
+    return cited
+
+
+def _cosignature(given: Cosigned, origin: str, keys: list[Verifier]) -> Cosignature:
+    """Whether to trust that witness is for the caller."""
+    try:
+        open_note(given.note, keys)
+        found = Cosignature.open(given.note, [WitnessKey.parse(given.witness)])
+        if found.note != given.note or found.head.origin != origin:
+            raise NoteError("it is not of this trail alone")
+    except NoteError as error:
+        raise Tampered(f"a cosignature was altered: {error}") from None
+    return found
 
 
 def signatures(note: str) -> int:

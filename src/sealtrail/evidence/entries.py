@@ -9,12 +9,14 @@ from typing import Any, Literal, overload
 import msgspec
 
 from sealtrail.errors import Tampered
-from sealtrail.evidence.documents import Document, require_fit
+from sealtrail.evidence.documents import Document, readable, require_fit
 from sealtrail.store import Row
 from sealtrail.trail import Record
 from sealtrail.trail.record import BODY, DIGEST, EPOCH, LEAF, SALT, without_content
 
 Disclosure = Literal["shown", "withheld", "erased", "none"]
+_META = DIGEST - 1
+_LEAST_ENTRY_BYTES = 400  # Its keys, its time and its leaf take more than this.
 # By a number's mark in a layout. Only one is applied, as not every integer fits a float.
 _NUMBERS: tuple[Callable[[Any], float], ...] = (int, float, lambda _: -0.0)
 # What turning an entry into a row, or a row into an entry, raises if it was edited.
@@ -58,7 +60,6 @@ class Entry(Document):
         """It shows whatever content the row has."""
         record = Record(row)
         shown = bool(row[BODY])
-        absence: Disclosure = "none" if not row[DIGEST] else "erased" if erased else "withheld"
         body = msgspec.json.decode(row[BODY]) if shown else None
         return cls(
             record.index,
@@ -74,13 +75,17 @@ class Entry(Document):
             record.outcome,
             record.provenance_status,
             record.meta,
-            "shown" if shown else absence,
+            _disclosure(row, erased),
             body,
             " ".join(_layout([record.meta, body], [])),
             row[SALT].hex() if shown else None,
             row[DIGEST].hex() or None,
             row[LEAF].hex(),
         )
+
+    def text(self) -> bytes:
+        """As it stands in a bundle's file, on lines of its own."""
+        return (b"\n" + readable(self)).replace(b"\n", b"\n    ")
 
     def record(self) -> Record:
         """What this stands for. Only the bundle's proof ties that to a signature."""
@@ -122,25 +127,36 @@ class Entries(Sequence[Entry]):
     def __init__(self) -> None:
         self.records: list[Record] = []
         self.disclosures: list[Disclosure] = []
+        self.text_bytes = 0
+        """How much of a file they take, where `of` has measured that."""
 
     @classmethod
-    def of(cls, records: Iterable[Record], *, content: bool) -> Entries:
-        """A trail's records. Raises `Tampered` for one that a reader could not check."""
-        entries, size = cls(), 0
+    def of(cls, records: Iterable[Record], *, content: bool, must_fit: bool = True) -> Entries:
+        """A trail's records. Raises `Tampered` for one that a reader could not check.
+
+        With `must_fit`, it raises `BadInput` if they are too many for a file: at once where
+        their stored size shows that, and else when their text does.
+        """
+        entries, least = cls(), 0
         for record in records:
+            if not content and not record.consistent:  # This cannot be seen once it is left out.
+                raise _altered(record)
             row = record.row if content else without_content(record.row)
-            require_fit(size := size + len(row[BODY]))
+            if must_fit:
+                require_fit(least := least + _LEAST_ENTRY_BYTES + len(row[_META]) + len(row[BODY]))
+            entries.records.append(Record(row))
+            entries.disclosures.append(_disclosure(row, record.erased))
+        for at, record in enumerate(entries.records):
             try:
-                entry = Entry.of(row, erased=record.erased)
-                sound = record.consistent and entry._row() == row
+                entry = entries[at]
+                sound = record.consistent and entry._row() == record.row
             except _MISFITS:
                 sound = False
             if not sound:
-                raise Tampered(
-                    f"Record {record.index} was altered. Run `sealtrail verify` on the trail."
-                )
-            entries.records.append(Record(row))
-            entries.disclosures.append(entry.disclosure)
+                raise _altered(record)
+            if must_fit:
+                entries.text_bytes += len(entry.text()) + len(b",")
+                require_fit(entries.text_bytes)
         return entries
 
     @classmethod
@@ -171,6 +187,16 @@ class Entries(Sequence[Entry]):
         if isinstance(at, slice):
             return [self[each] for each in range(len(self))[at]]
         return Entry.of(self.records[at].row, erased=self.disclosures[at] == "erased")
+
+
+def _disclosure(row: Row, erased: bool) -> Disclosure:
+    if row[BODY]:
+        return "shown"
+    return "none" if not row[DIGEST] else "erased" if erased else "withheld"
+
+
+def _altered(record: Record) -> Tampered:
+    return Tampered(f"Record {record.index} was altered. Run `sealtrail verify` on the trail.")
 
 
 def _layout(value: Any, found: list[str]) -> list[str]:

@@ -17,7 +17,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from sealtrail.errors import BadInput, Tampered
-from sealtrail.evidence.bundles import Bundle
+from sealtrail.evidence.bundles import Bundle, Bundle2
 from sealtrail.evidence.documents import read_bytes
 from sealtrail.evidence.entries import Entries, Entry
 from sealtrail.evidence.statements import HandoffFile, ManifestFile
@@ -28,9 +28,10 @@ File = Bundle | ManifestFile | HandoffFile
 T = TypeVar("T")
 
 _FORMATS: dict[str, type[File]] = {
-    "sealtrail-bundle": Bundle,
-    "sealtrail-manifest": ManifestFile,
-    "sealtrail-handoff": HandoffFile,
+    "sealtrail-bundle/1": Bundle,
+    "sealtrail-bundle/2": Bundle2,
+    "sealtrail-manifest/1": ManifestFile,
+    "sealtrail-handoff/1": HandoffFile,
 }
 _LARGE = 2**20  # Bytes.
 
@@ -64,13 +65,14 @@ def load(path: Path, *, content: bool = False) -> File:
     try:
         outline = _outline(data)
         name, _, version = outline.format.partition("/")
-        if name not in _FORMATS:
+        if (first := _FORMATS.get(f"{name}/1")) is None:
             raise BadInput(f"{path} is not a bundle, manifest or handoff. Check the path.")
-        if version.isdigit() and version != "1":
+        if version.isdigit() and outline.format not in _FORMATS:
             raise BadInput(f"{path} has format {version:.9}. Upgrade sealtrail to read it.")
-        if _FORMATS[name] is Bundle:
-            return _bundle(data, outline.records, content)
-        return _decode(data, _FORMATS[name])
+        form = _FORMATS.get(outline.format, first)
+        if issubclass(form, Bundle):
+            return _bundle(data, form, outline.records, content)
+        return _decode(data, form)
     except BadInput:
         raise
     except msgspec.ValidationError as error:
@@ -114,8 +116,8 @@ def _outline(data: bytes) -> _Outline:
     return _Outline("")
 
 
-def _bundle(data: bytes, records: msgspec.Raw, content: bool) -> Bundle:
-    bundle = _decode(data.replace(records, b"[]", 1), Bundle)
+def _bundle(data: bytes, form: type[Bundle], records: msgspec.Raw, content: bool) -> Bundle:
+    bundle = _decode(data.replace(records, b"[]", 1), form)
     if bundle.records:  # So the text that was taken out stood somewhere else too.
         raise Tampered("its records were repeated or reordered")
     bundle.records = Entries.checked(_entries(records), content=content)

@@ -9,11 +9,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sealtrail.capture import Capture
-from sealtrail.errors import BadInput, Tampered
+from sealtrail.errors import BadInput, KeyProblem, Tampered
 from sealtrail.evidence import artifacts
 from sealtrail.evidence.authority import Certificate
-from sealtrail.evidence.bundles import Bundle, Proved, RecordSubject, open_bundle, signatures
+from sealtrail.evidence.bundles import (
+    Bundle,
+    Proved,
+    RecordSubject,
+    cited_policies,
+    open_bundle,
+    signatures,
+)
 from sealtrail.evidence.content import matches, readings, why_not_comparable
+from sealtrail.evidence.cosignatures import WitnessKeys, parse_witness_keys, with_cosignatures
 from sealtrail.evidence.loading import File, load
 from sealtrail.evidence.options import Location
 from sealtrail.evidence.reconciling import reconcile
@@ -36,15 +44,18 @@ def verify_file(
     tsa_cert: Location | None = None,
     content: Location | None = None,
     capture: Capture | None = None,
+    witness: WitnessKeys = (),
 ) -> Verdict:
     """Check a bundle, manifest or handoff. Only an unusable option raises.
 
     `key` replaces the keys that this machine trusts. `root` is the folder under which to recheck
     artifacts, `tsa_cert` a timestamp authority's root certificate, and `content` a file that one
-    of a bundle's records must match, as redacted by `capture`.
+    of a bundle's records must match, as redacted by `capture`. Each `witness` must have cosigned
+    all of its records.
     """
     trusted = Keyring().trusted() if key is None else parse_verifiers(key)
     certificate = None if tsa_cert is None else Certificate(tsa_cert)
+    witnesses = parse_witness_keys(witness)
     path = Path(path)
     try:
         file, proved = _open(path, content=content is not None)
@@ -78,7 +89,29 @@ def verify_file(
         problems += _check_times(proved, certificate, notes)
     elif proved.stamps:
         notes.append("Its timestamp was not checked: give the authority's certificate.")
-    return Verdict("untrusted" if problems else "intact", size, problems, notes, checkpoint)
+    verdict = Verdict("untrusted" if problems else "intact", size, problems, notes, checkpoint)
+    indexes = [record.index for record in proved.records]
+    return with_cosignatures(verdict, indexes, proved.cosignatures, witnesses)
+
+
+def read_bundle(path: Location, *, key: Keys | None = None) -> Proved:
+    """A bundle's `records` and `policies`, with their content, if it verifies under a trusted key.
+
+    Raises `Tampered` if it was edited, `KeyProblem` for another key, and else `BadInput`.
+    """
+    trusted = Keyring().trusted() if key is None else parse_verifiers(key)
+    try:
+        file, proved = _open(Path(path), content=True)
+    except Tampered as fault:
+        raise Tampered(f"{path} is not what was signed: {fault}.") from None
+    if not isinstance(file, Bundle):
+        raise BadInput(f"{path} is a {file.KIND}, which holds no records. Ask for a bundle.")
+    if not vouched_for(proved.checkpoint.signer, proved.changes, trusted):
+        raise KeyProblem(
+            f"{path} is signed by a key not trusted here: {proved.checkpoint.signer}\n"
+            "Get the owner's key by another route, and pass it with --key."
+        )
+    return proved
 
 
 def _open(path: Path, *, content: bool = False) -> tuple[File, Proved]:
@@ -108,6 +141,11 @@ def _about_bundle(bundle: Bundle, proved: Proved) -> Iterator[str]:
         yield from (f"Record {f.index}: {f.message}" for f in found[:_FINDINGS_LISTED])
         if len(found) > _FINDINGS_LISTED:
             yield f"And {len(found) - _FINDINGS_LISTED:,} more findings."
+        cited = len(cited_policies(records))
+        if held := sum(bool(policy.content) for policy in proved.policies.values()):
+            yield f"Policies that it holds, for `sealtrail policy replay`: {held:,}."
+        if cited > held:
+            yield f"Policies that judged its calls, and that it does not hold: {cited - held:,}."
     disclosed = Counter(proved.disclosures)
     if disclosed["withheld"]:
         yield f"Left out of this bundle: the content of {disclosed['withheld']:,} of its records."

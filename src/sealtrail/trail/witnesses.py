@@ -11,15 +11,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
-from sealtrail.errors import BadInput
+import msgspec
+
+from sealtrail.errors import BadInput, Tampered
 from sealtrail.proof.cosignature import Cosignature, WitnessKey
+from sealtrail.proof.note import NoteError
 from sealtrail.store import Filter, Store
 from sealtrail.text import count, utc
 from sealtrail.trail.keys import Keyring
 from sealtrail.trail.record import EPOCH, Draft, Record
 from sealtrail.trail.snapshot import Snapshot
+from sealtrail.trail.state import PendingState, State
 from sealtrail.trail.transaction import Transaction
 from sealtrail.trail.witness_client import (
     Cause,
@@ -36,6 +40,7 @@ MAX_WITNESSES = 16
 TIMEOUT_SECONDS = 10.0
 _BY_GRAVITY = get_args(Cause)
 
+_Time = Annotated[int, msgspec.Meta(ge=0, le=2**57)]  # `datetime` ends a little later.
 Answer = Cosignature | WitnessFailed
 GivenKey = str | os.PathLike[str] | WitnessKey
 
@@ -56,6 +61,7 @@ class WitnessStatus:
     key: WitnessKey
     url: str | None
     """`None` once it is removed."""
+    origin: str
     size: int
     """It has cosigned this many records, so up to the index before this."""
     time: datetime | None
@@ -87,34 +93,97 @@ class WitnessStatus:
         }
 
 
+class _Row(msgspec.Struct, omit_defaults=True):
+    """A witness in the state. Its times are microseconds since 1970."""
+
+    url: str | None = None
+    origin: str = ""
+    """Of the history that the rest is about."""
+    size: int = 0
+    time: _Time = 0
+    index: int | None = None
+    """Of the record with the newest cosignature, which was sealed at `sealed`."""
+    sealed: _Time = 0
+    failure: tuple[Cause, str, _Time] | None = None
+
+
+def _row(state: State | PendingState, key: WitnessKey, origin: str | None = None) -> _Row:
+    """With `origin`, what holds for that history: no witness has seen any of a restored one."""
+    try:
+        row = msgspec.convert(state.get(WITNESS_TABLE, str(key), {}), _Row)
+    except msgspec.ValidationError as error:
+        raise Tampered(f"What the trail says of {key.name} is malformed: {error}.") from None
+    return row if origin in (None, row.origin) else _Row(row.url, str(origin))
+
+
+def _put(tx: Transaction, key: WitnessKey, row: _Row, **changes: object) -> None:
+    changed = msgspec.structs.replace(row, **changes)
+    tx.state.put(WITNESS_TABLE, str(key), msgspec.to_builtins(changed))
+
+
+def _keys(state: State | PendingState) -> list[WitnessKey]:
+    try:
+        return [WitnessKey.parse(key) for key in sorted(dict(state.items(WITNESS_TABLE)))]
+    except NoteError as error:
+        raise Tampered(f"The key of one of the trail's witnesses is malformed: {error}.") from None
+
+
 def witnessed(snapshot: Snapshot, *, removed: bool = False) -> list[WitnessStatus]:
     """The status of each of a trail's witnesses. It reads no more in a long trail."""
-    return [
-        _status(snapshot, WitnessKey.parse(key), row)
-        for key, row in sorted(snapshot.state.items(WITNESS_TABLE))
-        if row["url"] or removed
-    ]
+    origin = snapshot.checkpoint.origin
+    rows = {key: _row(snapshot.state, key, origin) for key in _keys(snapshot.state)}
+    return [_status(snapshot, key, row) for key, row in rows.items() if row.url or removed]
 
 
-def _status(snapshot: Snapshot, key: WitnessKey, row: dict[str, Any]) -> WitnessStatus:
-    row = _under(snapshot.checkpoint.origin, row)
-    size, failure = row.get("size", 0), row.get("failure")
-    waiting = first_waiting(snapshot, size)
+def _status(snapshot: Snapshot, key: WitnessKey, row: _Row) -> WitnessStatus:
+    waiting = first_waiting(snapshot, row.size)
     return WitnessStatus(
         key,
-        row["url"],
-        size,
-        _moment(row["time"]) if size else None,
+        row.url,
+        row.origin,
+        row.size,
+        _moment(row.time) if row.size else None,
         snapshot.size - waiting.index if waiting else 0,
         max(0.0, (_moment(snapshot.now) - waiting.time).total_seconds()) if waiting else 0.0,
-        failure and Failure(failure["cause"], failure["message"], _moment(failure["time"])),
+        Failure(*row.failure[:2], _moment(row.failure[2])) if row.failure else None,
     )
+
+
+def newest_cosignature(snapshot: Snapshot, key: WitnessKey) -> Cosignature | None:
+    """The newest one that is sealed for this origin. Its tree is for the caller to compare."""
+    if (index := _row(snapshot.state, key).index) is None:
+        return None
+    found = _sealed(snapshot.record(index), key)
+    return found if found.head.origin == snapshot.checkpoint.origin else None
+
+
+def first_cosignature(snapshot: Snapshot, key: WitnessKey, index: int) -> Cosignature | None:
+    """The earliest one that covers a record, which shows when that was fixed; else the newest."""
+    newest = newest_cosignature(snapshot, key)
+    if newest is None or newest.head.size <= index:
+        return newest
+    start = index + 1
+    while rows := snapshot.session.select(Filter(start, snapshot.size, {"kind": [COSIGN]}), 32):
+        for record in map(Record, rows):
+            if record.meta.get("witness") == str(key):
+                found = _sealed(record, key)
+                if found.head.size > index and found.head.origin == newest.head.origin:
+                    return found
+        start = rows[-1][0] + 1
+    return newest
+
+
+def _sealed(record: Record, key: WitnessKey) -> Cosignature:
+    try:
+        return Cosignature.open(str(record.meta.get("note")), [key])
+    except NoteError as error:
+        raise Tampered(f"The cosignature in record {record.index} is false: {error}.") from None
 
 
 def since_cosigned(snapshot: Snapshot, key: WitnessKey) -> float:
     """Seconds since a writer sealed this witness's newest cosignature."""
-    kept: int = snapshot.state.get(WITNESS_TABLE, str(key)).get("kept", 0)
-    return abs(snapshot.now - kept) / 1e6  # A clock that was put back must not stop submissions.
+    elapsed = snapshot.now - _row(snapshot.state, key).sealed
+    return abs(elapsed) / 1e6  # A clock that was put back must not stop submissions.
 
 
 def first_waiting(snapshot: Snapshot, start: int) -> Record | None:
@@ -125,11 +194,6 @@ def first_waiting(snapshot: Snapshot, start: int) -> Record | None:
                 return record
         start = rows[-1][0] + 1
     return None
-
-
-def _under(origin: str, row: dict[str, Any]) -> dict[str, Any]:
-    """A restore starts a new history, of which no witness has seen anything."""
-    return row if row.get("origin") == origin else {"url": row["url"], "origin": origin}
 
 
 def _moment(microseconds: int) -> datetime:
@@ -160,13 +224,13 @@ class Witnesses:
         url, witness = parse_witness_url(url), parse_witness_key(key)
 
         def seal(tx: Transaction) -> bool:
-            rows = dict(tx.state.items(WITNESS_TABLE))
-            row = rows.pop(str(witness), {})
-            if row.get("url") == url:
+            row = _row(tx.state, witness)
+            if row.url == url:
                 return False
-            if sum(bool(other["url"]) for other in rows.values()) >= MAX_WITNESSES:
+            active = sum(bool(_row(tx.state, each).url) for each in _keys(tx.state))
+            if active >= MAX_WITNESSES and not row.url:
                 raise BadInput(f"A trail has at most {MAX_WITNESSES} witnesses. Remove one first.")
-            tx.state.put(WITNESS_TABLE, str(witness), {**row, "url": url})
+            _put(tx, witness, row, url=url)
             tx.append(_draft("witness.add", witness, url=url))
             return True
 
@@ -177,10 +241,10 @@ class Witnesses:
         witness = parse_witness_key(key)
 
         def seal(tx: Transaction) -> None:
-            row = tx.state.get(WITNESS_TABLE, str(witness), {})
-            if not row.get("url"):
+            row = _row(tx.state, witness)
+            if not row.url:
                 raise BadInput("That is no witness of this trail. See `sealtrail witness status`.")
-            tx.state.put(WITNESS_TABLE, str(witness), {**row, "url": None})
+            _put(tx, witness, row, url=None)
             tx.append(_draft("witness.remove", witness))
 
         self.transact(seal)
@@ -220,36 +284,21 @@ class Witnesses:
             return False
 
         def seal(tx: Transaction) -> bool:
-            row = _under(origin, tx.state.get(WITNESS_TABLE, str(before.key)))
+            key, row = before.key, _row(tx.state, before.key, before.origin)
             if isinstance(answer, Cosignature):
-                row = _with_cosignature(tx, row, answer)
-            else:
-                row = _with_failure(tx, row, before, answer)
-            if row:
-                tx.state.put(WITNESS_TABLE, str(before.key), row)
-            return bool(row)
+                head = answer.head
+                if head.origin != row.origin or head.size <= row.size:
+                    return False
+                index = tx.append(_draft(COSIGN, key, size=head.size, note=answer.note))
+                time = int(answer.time.timestamp()) * 10**6
+                _put(tx, key, _Row(row.url, row.origin, head.size, time, index, tx.now))
+                return True
+            # Only a graver failure follows another, so that a witness cannot make a trail grow.
+            standing = _BY_GRAVITY.index(row.failure[0]) if row.failure else -1
+            if row.size != before.size or _BY_GRAVITY.index(answer.cause) <= standing:
+                return False
+            tx.append(_draft(FAILURE, key, cause=answer.cause, message=str(answer)))
+            _put(tx, key, row, failure=(answer.cause, str(answer), tx.now))
+            return True
 
-        with self.store.reading() as session:
-            origin = Snapshot(session).checkpoint.origin
         return bool(self.transact(seal))
-
-
-def _with_cosignature(tx: Transaction, row: dict[str, Any], answer: Cosignature) -> dict[str, Any]:
-    head = answer.head
-    if head.origin != row["origin"] or head.size <= row.get("size", 0):
-        return {}
-    index = tx.append(_draft(COSIGN, answer.witness, size=head.size, note=answer.note))
-    time = (answer.time - EPOCH) // timedelta(microseconds=1)
-    return {**row, "size": head.size, "time": time, "index": index, "kept": tx.now, "failure": None}
-
-
-def _with_failure(
-    tx: Transaction, row: dict[str, Any], before: WitnessStatus, answer: WitnessFailed
-) -> dict[str, Any]:
-    """Only a graver failure follows another, so that a witness cannot make a trail grow."""
-    standing = _BY_GRAVITY.index(row["failure"]["cause"]) if row.get("failure") else -1
-    if row.get("size", 0) != before.size or _BY_GRAVITY.index(answer.cause) <= standing:
-        return {}
-    failure = {"cause": answer.cause, "message": str(answer)}
-    tx.append(_draft(FAILURE, before.key, **failure))
-    return {**row, "failure": {**failure, "time": tx.now}}

@@ -38,6 +38,13 @@ def verify(
     since: Annotated[
         Path | None, option("FILE", "A saved checkpoint, whose records must all be there.")
     ] = None,
+    witness: Annotated[
+        list[str] | None, option("VKEY", "A witness that must have cosigned it, or its key's file.")
+    ] = None,
+    witness_url: Annotated[
+        list[str] | None,
+        option("URL", "Ask that witness for its newest checkpoint, which the trail must hold."),
+    ] = None,
     tsa_cert: Annotated[
         Path | None, option("FILE", "Check timestamps with this authority's root certificate.")
     ] = None,
@@ -52,15 +59,22 @@ def verify(
     """Check that nothing was changed, added or removed since it was signed.
 
     Exits 0 if intact, 1 if tampered with, 2 for bad usage or no such trail, and 3 if it is
-    consistent but its key is not trusted here, or no timestamp verifies with --tsa-cert.
+    consistent but its key is not trusted here, or it lacks the --witness's cosignature or a
+    timestamp that verifies with --tsa-cert.
     """
-    from sealtrail.evidence import is_document, verify_file, with_timestamps
+    from sealtrail.evidence import is_document, verify_file, with_timestamps, with_witnesses
     from sealtrail.trail import Trail
 
     if is_document(location):
         if since:
             raise BadInput("--since is for a trail, and this is a bundle or a manifest.")
-        verdict = verify_file(location, key=key, root=root, tsa_cert=tsa_cert, content=content)
+        verdict = verify_file(
+            location, key=key, root=root, tsa_cert=tsa_cert, content=content, witness=witness or ()
+        )
+        if witness_url:
+            if not witness:
+                raise BadInput("--witness-url needs that witness's key, as --witness.")
+            verdict.notes.append("No witness was asked: a file needs only its cosignatures.")
     elif root or content:
         raise BadInput("--root is for a manifest, and --content for a bundle: see `prove`.")
     else:
@@ -68,6 +82,7 @@ def verify(
             location, verdict = trail.location, trail.verify(key, since, report)
             if tsa_cert:
                 verdict = with_timestamps(verdict, trail, tsa_cert)
+            verdict = with_witnesses(verdict, trail, witness or (), witness_url or ())
     if as_json:
         print_json(verdict.to_dict())
     else:
@@ -97,7 +112,6 @@ def show(verdict: Verdict, subject: str) -> None:
             " (`sealtrail keys show`),\nthen pass it with --key, or run `sealtrail keys trust`.",
             lines=True,
         )
-    return
 
 
 @app.command()
