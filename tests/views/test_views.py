@@ -1,6 +1,7 @@
 import json
 import random
 import threading
+import time
 from itertools import islice
 
 import pytest
@@ -214,7 +215,8 @@ def test_pages_of_tasks_hold_each_started_or_denied_one_once(trail, limit):
         meta = chance.choice([None, {"action": "task"}, {"action": "tool"}])
         shadow = meta is not None and chance.random() < 0.3
         if meta:
-            trail.log("decision", name=str(number), outcome="deny", meta={**meta, "shadow": shadow})
+            meta = {**meta, "shadow": shadow}
+            trail.queue(trail.draft("decision", name=str(number), outcome="deny", meta=meta))
         else:
             trail.log("task.start", name=str(number))
         if not meta or (meta["action"] == "task" and not shadow):
@@ -305,7 +307,7 @@ def test_views_read_no_more_rows_from_a_longer_trail(path, monkeypatch):
         for _ in range(runs):
             with trail.run("batch"):
                 for kind in ("task.start", "decision", "step", "task.end"):
-                    trail.log(kind, task="t", outcome="flag", wait=False)
+                    trail.queue(trail.draft(kind, task="t", outcome="flag"))
         read.clear()
         overview(trail)
         run_tree(trail, find_run(trail, "last"))
@@ -315,6 +317,20 @@ def test_views_read_no_more_rows_from_a_longer_trail(path, monkeypatch):
 
     with Trail(path) as trail:
         assert rows_read_after(130) == rows_read_after(130) > 0
+
+
+def test_a_run_that_was_silent_for_weeks_is_still_unfinished(path, monkeypatch):
+    with Trail(path) as trail:
+        (run := trail.run("lost")).start()
+        step = trail.log("step", run=run)
+        monkeypatch.setattr(Session, "now", lambda _: time.time_ns() // 1000 + 40 * 86_400 * 10**6)
+        with trail.run("later"):
+            pass
+        assert any(trail.query("run.abandon"))
+        [found] = list_runs(trail, status="unfinished").items
+        assert (found.id, found.stats["steps"], found.last_active) == (run.id, 1, step.time)
+        assert not run_tree(trail, run.id).altered
+        assert overview(trail).unfinished_runs == 1
 
 
 def test_durations():

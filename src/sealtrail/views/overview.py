@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from sealtrail.trail import Trail
+from sealtrail.trail.open_runs import ABANDONED, OPEN_RUNS
 from sealtrail.trail.totals import STATS, Total, stored_totals, summarize
-from sealtrail.trail.transaction import OPEN_RUNS
 
 _TOOL_ENDS = ("tool.end", "tool.error")
 _LOOKED_UP = 200  # A model can make up any number of names of tools.
@@ -51,16 +52,24 @@ def overview(trail: Trail) -> Overview:
     with trail.snapshot() as snapshot:
         totals = stored_totals(snapshot.state)
         size, checkpoint = snapshot.size, snapshot.checkpoint
+        summary = summarize(totals)
+        open_runs = sum(1 for _ in snapshot.state.items(OPEN_RUNS))
         return Overview(
             location=trail.location,
             origin=checkpoint.origin,
             signer=str(checkpoint.signer),
             first=snapshot.record(0).time if size else None,
             last=snapshot.record(size - 1).time if size else None,
-            unfinished_runs=sum(1 for _ in snapshot.state.items(OPEN_RUNS)),
-            summary=summarize(totals),
+            unfinished_runs=_unfinished(Counter(summary["kinds"]), open_runs),
+            summary=summary,
             usage=_usage(trail, totals),
         )
+
+
+def _unfinished(kinds: Counter[str], open_runs: int) -> int:
+    """An abandoned run has left the signed state, but may have gone on since."""
+    without_end = kinds["run.start"] - kinds["run.end"] - kinds["run.error"]
+    return max(open_runs, min(without_end, open_runs + kinds[ABANDONED]))
 
 
 def usage(trail: Trail, run: str | None = None) -> Usage:
@@ -71,7 +80,8 @@ def usage(trail: Trail, run: str | None = None) -> Usage:
 def _usage(trail: Trail, totals: list[Total], run: str | None = None) -> Usage:
     tools = {total.name for total in totals if total.kind.startswith("tool.")}
     denied = {total.name for total in totals if (total.kind, total.outcome) == ("decision", "deny")}
-    tools |= denied - _tasks_among(trail, denied - tools, run)
+    denied -= {""}  # The totals keep no names of tasks.
+    tools |= denied - _others_among(trail, denied - tools, run)
     working = [t for t in totals if t.kind.partition(".")[0] in ("task", "step", "decision")]
     calls = [total for total in totals if total.kind.startswith("tool.")]
     models = [total for total in totals if total.kind == "model.call"]
@@ -83,14 +93,14 @@ def _usage(trail: Trail, totals: list[Total], run: str | None = None) -> Usage:
     )
 
 
-def _tasks_among(trail: Trail, denied: set[str], run: str | None) -> set[str]:
-    """The totals do not say whether a name that was only ever denied is a task's."""
-    tasks = set()
+def _others_among(trail: Trail, denied: set[str], run: str | None) -> set[str]:
+    """The totals do not say whether a name that was only ever denied is a task's or model's."""
+    others = set()
     for name in sorted(denied)[:_LOOKED_UP]:
         for last in trail.query("decision", name=name, run=run, limit=1, newest_first=True):
-            if last.meta.get("action") == "task":
-                tasks.add(name)
-    return tasks
+            if last.meta.get("action") in ("task", "model"):
+                others.add(name)
+    return others
 
 
 def _rows(named: Iterable[tuple[str, Total]]) -> list[UsageRow]:

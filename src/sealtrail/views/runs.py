@@ -7,20 +7,21 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from heapq import merge
 from typing import Any, Literal
 
 from sealtrail.errors import BadInput
 from sealtrail.jsondata import mapping
 from sealtrail.trail import Record, Trail
+from sealtrail.trail.kinds import RUN_ENDS
+from sealtrail.trail.open_runs import ABANDONED, OPEN_RUNS
 from sealtrail.trail.totals import STATS
-from sealtrail.trail.transaction import OPEN_RUNS
 from sealtrail.views.decisions import OUTCOMES, matching_decisions
 from sealtrail.views.model import Page, any_altered, number, page_of
 from sealtrail.views.records import Selection
 
 RunStatus = Literal["finished", "paused", "failed", "unfinished", "unknown"]
 RUN_STATUSES = ("finished", "failed", "paused", "unfinished")
-_ENDINGS = ("run.end", "run.error")
 _KIND_OF_STATUS = {"finished": "run.end", "paused": "run.pause", "failed": "run.error"}
 _NAMED_IN_ERROR = 5
 
@@ -129,7 +130,9 @@ def list_runs(
         raise BadInput(f"An outcome is one of {', '.join(OUTCOMES)}, not {outcome!r}.")
     selection = Selection("run.start", name=name, since=since, until=until, start=start, end=before)
     if status == "unfinished":
-        starts = _unfinished(trail, range(start, sys.maxsize if before is None else before))
+        indexes = range(start, sys.maxsize if before is None else before)
+        both = _open(trail, indexes), _abandoned(trail, indexes)
+        starts: Iterable[tuple[int, Record]] = merge(*both, key=lambda pair: -pair[0])
     elif status:
         ends = replace(selection, kind=_KIND_OF_STATUS[status], until=None).read(
             trail, newest_first=True
@@ -178,7 +181,17 @@ def _first(trail: Trail, run: str) -> Record | None:
     return next(trail.query(run=run, limit=1), None)
 
 
-def _unfinished(trail: Trail, indexes: range) -> Iterator[tuple[int, Record]]:
+def _last(trail: Trail, run: str | None, end: int | None = None) -> Record | None:
+    return next(trail.query(run=run or "", end=end, limit=1, newest_first=True), None)
+
+
+def _abandoned(trail: Trail, indexes: range) -> Iterator[tuple[int, Record]]:
+    for record in trail.query(ABANDONED, start=indexes.start, end=indexes.stop, newest_first=True):
+        if record == _last(trail, record.run):
+            yield record.index, _first(trail, record.run or "") or record
+
+
+def _open(trail: Trail, indexes: range) -> Iterator[tuple[int, Record]]:
     with trail.snapshot() as snapshot:
         runs = [run for run, _ in snapshot.state.items(OPEN_RUNS)]
     starts = {start.index: start for run in runs if (start := _first(trail, run))}
@@ -202,11 +215,14 @@ def _describe(trail: Trail, start: Record, may_pause: bool = True) -> RunInfo:
     run = start.run or ""
     with trail.snapshot() as snapshot:  # First: a run that is not open by now has its end.
         live = snapshot.state.get(OPEN_RUNS, run)
-    last = next(trail.query(run=run, newest_first=True, limit=1), start)
+    last = _last(trail, run) or start
+    if live is None and last.kind == ABANDONED:  # It was silent so long that it left the state.
+        live = {**mapping(last.meta.get("stats")), "records": last.meta.get("records")}
+        last = _last(trail, run, last.index) or start
     began = start.kind == "run.start"
-    end = last if last.kind in _ENDINGS else None
+    end = last if last.kind in RUN_ENDS else None
     if end is None and live is None and began:  # Notes may follow the end.
-        end = next(trail.query(_ENDINGS, run=run, newest_first=True, limit=1), None)
+        end = next(trail.query(RUN_ENDS, run=run, newest_first=True, limit=1), None)
     status: RunStatus = "unknown" if live is None else "unfinished"
     stats = mapping(live)
     if end:
