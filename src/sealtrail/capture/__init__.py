@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import Any
 
@@ -184,6 +184,14 @@ class Capture:
         if _is_random_id(text):
             return text
         return self._new_label(text, self._identifiers, is_ours=_is_vocabulary)
+
+    def stored_forms(self, values: Iterable[object], *, named: bool) -> list[str]:
+        """How these labels, or identifiers, are stored: by this capture, or with no redactor."""
+        texts = list(map(str, values))
+        forms = [*map(self.label if named else self.identifier, texts)]
+        if self.redactor_id is not None:
+            forms += (_as_label(text, self._label_scanner()) for text in texts)
+        return list(dict.fromkeys(forms))
 
     def _new_label(
         self, text: object, remembered: dict[str, str], is_ours: Callable[[str], object]
