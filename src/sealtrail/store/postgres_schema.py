@@ -220,7 +220,11 @@ def index_faults(link: Link) -> list[str]:
 
 def vacuum(link: Link) -> None:
     """Free dead rows. The server skips, with a warning, tables that the role does not own."""
-    tables = ", ".join(f'"{link.address.schema}".{table}' for table in TABLES)
-    link.run(Statement(f"VACUUM (TRUNCATE false, INDEX_CLEANUP true) {tables}"), extra=_SLOW)
+    schema = f'"{link.address.schema}"'
+    # The indexes of records hold no content, so the server may put off reading through them.
+    link.run(Statement(f"VACUUM (TRUNCATE false) {schema}.records"), extra=_SLOW)
+    link.run(
+        Statement(f"VACUUM (TRUNCATE false, INDEX_CLEANUP true) {schema}.memories"), extra=_SLOW
+    )
     # The commonest words of memories are in the statistics, which searches need.
     link.run(Statement(f'ANALYZE "{link.address.schema}".memories'), extra=_SLOW)

@@ -15,7 +15,7 @@ from psycopg.copy import Copy, FileWriter
 
 from sealtrail.store.postgres_link import Link, Statement
 from sealtrail.store.postgres_schema import TYPES
-from sealtrail.store.session import COLUMNS, INDEXES, Filter, Row, Session, insertion
+from sealtrail.store.session import COLUMNS, INDEXES, TEXTS, Filter, Row, Session, insertion
 
 HEADS = "SELECT signer, note FROM head ORDER BY signer LIMIT 2"
 _ALL = ", ".join(COLUMNS)
@@ -33,7 +33,7 @@ class PostgresSession(Session):
     """Changes are held back until the next question or the commit, and travel with it."""
 
     body_like = "convert_from(body, 'SQL_ASCII') COLLATE \"C\" ILIKE ?"
-    text_like = "(kind || ' ' || actor || ' ' || name || ' ' || meta) ILIKE ?"
+    text_like = f"({TEXTS}) ILIKE ?"
 
     def __init__(self, link: Link, clock: int) -> None:
         self.link = link
@@ -148,9 +148,6 @@ class PostgresSession(Session):
         self.used_paths.update(dict.fromkeys(nodes))
 
     def select(self, wanted: Filter, limit: int, newest_first: bool = False) -> list[Row]:
-        if wanted.like:  # Outside UTF-8, the server takes one character for several.
-            widened = re.sub(r"\\.|(_)", lambda m: "_%" if m[1] else m[0], wanted.like)
-            wanted = replace(wanted, like=widened)
         rows = max(wanted.end - wanted.start, 0)
         self.allow(min(rows / _SLOWEST_ROWS_PER_SECOND, _MAX_EXTRA_SECONDS))
         column, where, parameters = self.condition(wanted)

@@ -44,6 +44,8 @@ INDEXES = {
 }
 """The columns with an index for equality, most selective first, and the rows that each covers."""
 
+TEXTS = "kind || actor || name || meta || run || task || call || outcome"
+
 
 @dataclass(frozen=True)
 class Filter:
@@ -53,8 +55,8 @@ class Filter:
     end: int
     among: Mapping[str, Sequence[str | int]] = field(default_factory=dict)
     times: tuple[int, int] | None = None
-    like: str | None = None
-    """A pattern, with `\\` as its escape, that the body, meta, kind, actor or name must match."""
+    like: Sequence[str] | None = None
+    """Patterns, with `\\` as their escape. The body or the other texts must match one."""
 
 
 class Session(ABC):
@@ -66,7 +68,7 @@ class Session(ABC):
     """This transaction changed the tables to the present format."""
     insert_verb = "INSERT"
     body_like = "CAST(body AS TEXT) LIKE ? ESCAPE '\\'"
-    text_like = "(kind || ' ' || actor || ' ' || name || ' ' || meta) LIKE ? ESCAPE '\\'"
+    text_like = f"({TEXTS}) LIKE ? ESCAPE '\\'"
 
     @abstractmethod
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
@@ -121,8 +123,9 @@ class Session(ABC):
             terms.append("time >= ? AND time < ?")
             parameters += wanted.times
         if wanted.like:
-            terms.append(f"({self.body_like} OR {self.text_like})")
-            parameters += [wanted.like, wanted.like]
+            either = [self.body_like, self.text_like]
+            terms.append(f"({' OR '.join(either * len(wanted.like))})")
+            parameters += [pattern for pattern in wanted.like for _ in either]
         return indexed, " AND ".join(terms), parameters
 
     def next_run(self, after: str, *, or_same: bool) -> Any:

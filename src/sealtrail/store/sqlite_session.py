@@ -13,6 +13,7 @@ from typing import Any
 from sealtrail.errors import SealtrailError, StorageError, Tampered
 from sealtrail.store.base import schema_changes
 from sealtrail.store.session import COLUMNS, Filter, Row, Session, insertion
+from sealtrail.store.sqlite_erasure import may_split, pack
 from sealtrail.store.sqlite_layout import FILL_LOOKUP, LOOKUP_COLUMNS, SCHEMA, SCHEMA_1
 from sealtrail.store.sqlite_search import SEARCH_TABLES, SHADOW_TABLES
 
@@ -120,21 +121,14 @@ class SqliteSession(Session):
             raise explain(error, "The trail") from error
 
     def erase(self, indexes: Sequence[int]) -> None:
-        # A long row keeps as little as 2 KB on its page. If more than that is left after erasing,
-        # the page may split, which strands copies of its neighbours where secure_delete never
-        # looks. The mark is committed with the erasure, so that a crash cannot lose it.
-        texts = " || ".join(name for name, kind in COLUMNS.items() if kind is str)
-        kept = f"length(CAST({texts} AS BLOB))"
-        if self.execute(
-            "SELECT 1 FROM records WHERE idx IN (SELECT value FROM json_each(?))"
-            f" AND {kept} > 1800 AND {kept} + length(body) > 16000 LIMIT 1",
-            [str(list(indexes))],
-        ):
-            self.execute(f"PRAGMA user_version = {self.splits() + 1}")
+        is_at_risk = may_split(self, indexes)
         super().erase(indexes)
+        # The mark is committed with the erasure, so that a crash cannot lose it.
+        if pack(self, indexes) or is_at_risk:
+            self.execute(f"PRAGMA user_version = {self.splits() + 1}")
 
     def splits(self) -> int:
-        """How many erasures may have split a page since the file was last rewritten."""
+        """How many erasures have called for a rewrite of the file since the last one."""
         return int(self.execute("PRAGMA user_version")[0][0])
 
     def schema(self) -> set[Row]:

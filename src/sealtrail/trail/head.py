@@ -50,6 +50,17 @@ def _box(signer: Signer) -> SecretBox:
     return SecretBox(sha256(b"sealtrail secret\n" + signer.seed).digest())
 
 
+def _unwrapped(snapshot: Snapshot, signer: Signer) -> bytes:
+    return _box(signer).decrypt(bytes.fromhex(snapshot.state.get(TRAIL_TABLE, "secret")))
+
+
+def stored_secret(snapshot: Snapshot, keys: Keyring) -> bytes:
+    """The trail's secret, for a reader that has its key."""
+    if (signer := keys.signer_for(snapshot.checkpoint.signer)) is None:
+        raise KeyProblem("This needs the trail's signing key. Set SEALTRAIL_KEY to it.")
+    return _unwrapped(snapshot, signer)
+
+
 def checked_head(snapshot: Snapshot, signer: Signer, frontier: Frontier) -> Head:
     """The stored head, once its stored hashes are shown to lead from `frontier` to its root."""
     checkpoint = snapshot.checkpoint
@@ -58,7 +69,7 @@ def checked_head(snapshot: Snapshot, signer: Signer, frontier: Frontier) -> Head
         raise Tampered("The trail differs from what was signed. Run `sealtrail verify` on it.")
     secret = b""
     if signer.verifier == checkpoint.signer:
-        secret = _box(signer).decrypt(bytes.fromhex(snapshot.state.get(TRAIL_TABLE, "secret")))
+        secret = _unwrapped(snapshot, signer)
     witnessed = snapshot.state.digest("witness") is not None
     return Head(checkpoint.origin, grown, signer, secret or os.urandom(32), checkpoint, witnessed)
 

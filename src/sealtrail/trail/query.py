@@ -6,9 +6,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta, timezone
-from typing import Any
-
-import msgspec
 
 from sealtrail.errors import BadInput
 from sealtrail.store import Filter, Store
@@ -36,38 +33,6 @@ def microseconds(moment: Moment) -> int:
         raise BadInput(
             f"{moment!r} is not a time. Give a datetime, a date, a timedelta, or ISO 8601 text."
         ) from None
-
-
-def like_pattern(text: str) -> str:
-    """Matches at least every stored JSON that holds `text` in any letter case."""
-
-    def piece(character: str) -> str:
-        if character in '"\\' or character < " ":  # JSON escapes these; names do not.
-            return "%"
-        if character in "%_":
-            return f"\\{character}"
-        cased = character.lower() != character.upper()
-        return "_" if cased and not character.isascii() else character  # LIKE folds only ASCII.
-
-    return f"%{''.join(map(piece, text[:200]))}%"
-
-
-def _mentions(value: Any, text: str) -> bool:
-    if isinstance(value, dict):
-        return any(text in key.lower() or _mentions(item, text) for key, item in value.items())
-    if isinstance(value, list):
-        return any(_mentions(item, text) for item in value)
-    if value is None:
-        return False
-    return (
-        text in (value if isinstance(value, str) else msgspec.json.encode(value).decode()).lower()
-    )
-
-
-def mentions(record: Record, text: str) -> bool:
-    source = record.provenance and list(record.provenance.to_dict().values())
-    shown = [record.kind, record.actor, record.name, record.meta, record.content, source]
-    return _mentions(shown, text.lower())
 
 
 def stream(store: Store, wanted: Filter, newest_first: bool, page: int) -> Iterator[Record]:

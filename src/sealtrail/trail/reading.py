@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hmac
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,9 @@ from sealtrail.proof.checkpoint import Checkpoint
 from sealtrail.proof.note import Verifier
 from sealtrail.store import Filter, open_store
 from sealtrail.trail import query as queries
+from sealtrail.trail.head import stored_secret
 from sealtrail.trail.keys import Keyring, parse_verifiers
+from sealtrail.trail.mentions import Mention
 from sealtrail.trail.provenance import STATUSES
 from sealtrail.trail.query import FOREVER, PAGE_ROWS, Moment
 from sealtrail.trail.record import Record
@@ -48,7 +51,7 @@ class TrailReader:
     def __init__(self, location: str | os.PathLike[str], capture: Capture) -> None:
         self.store = open_store(location)
         self.location = self.store.location
-        self.capture = capture
+        self.capture = capture.keyed(self.keyed_digest)
         self.keys = Keyring()
         self._writer = Writer(self.store, self.keys, Seen(self.keys.home, self.store.identity))
 
@@ -80,6 +83,23 @@ class TrailReader:
         except NoTrail as error:
             if error.foreign or self._writer.head:
                 raise
+
+    def keyed_digest(self, data: bytes) -> str:
+        """A digest that only a holder of the trail's key can compute. Rotation keeps it."""
+        return self._stored_digest(data)
+
+    def _stored_digest(self, data: bytes) -> str:
+        if head := self._writer.head:
+            return hmac.digest(head.secret, data, "sha256").hex()
+        with self.store.reading() as session:
+            secret = stored_secret(Snapshot(session), self.keys)
+        return hmac.digest(secret, data, "sha256").hex()
+
+    def is_copy(self) -> bool:
+        """Whether this machine has written the trail, but only at another location."""
+        seen, origin = self._writer.seen, self.checkpoint().origin
+        here = seen.here()
+        return seen.of(origin) is not None and (here is None or here.origin != origin)
 
     def checkpoint(self) -> Checkpoint:
         """The newest checkpoint. `str` gives its signed note."""
@@ -129,7 +149,7 @@ class TrailReader:
         labels = {"kind": kind, "actor": actor, "name": name, "task": task, "call": call}
         labels |= {"run": run.id if isinstance(run, Run) else run, "outcome": outcome}
         among: dict[str, list[Any]] = {
-            column: [self.capture.label(str(value)) for value in _each(values)]
+            column: self.capture.stored_forms(_each(values), named=column in ("actor", "name"))
             for column, values in labels.items()
             if values is not None
         }
@@ -145,14 +165,15 @@ class TrailReader:
                 -FOREVER if since is None else queries.microseconds(since),
                 FOREVER if until is None else queries.microseconds(until),
             )
-        like = queries.like_pattern(self.capture.label(text)[:200]) if text else None
+        mention = Mention(text, self._stored_digest) if text else None
+        like = mention.patterns if mention else None
         wanted = Filter(_clamp(start), FOREVER if end is None else _clamp(end), among, times, like)
         self.flush()
         if not all(among.values()):
             return iter(())
         records = self._stream(wanted, newest_first, min(limit or PAGE_ROWS, PAGE_ROWS))
-        if text:
-            records = (record for record in records if queries.mentions(record, text))
+        if mention:
+            records = filter(mention.is_in, records)
         return islice(records, None if limit is None else _clamp(limit))
 
     def _stream(self, wanted: Filter, newest_first: bool, page: int) -> Iterator[Record]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -14,7 +13,7 @@ import msgspec
 
 from sealtrail.capture import Capture
 from sealtrail.errors import BadInput, SealtrailError, add_note
-from sealtrail.trail import erasure, lifetime, succession
+from sealtrail.trail import erasure, erasure_scopes, lifetime, succession
 from sealtrail.trail.jobs import Job, TaskJob, ThreadJob
 from sealtrail.trail.keys import parse_signer, parse_verifiers
 from sealtrail.trail.kinds import require_users_own
@@ -23,6 +22,7 @@ from sealtrail.trail.query import Moment
 from sealtrail.trail.reading import Keys, TrailReader
 from sealtrail.trail.record import Draft, Record, new_salt
 from sealtrail.trail.run import Run, current_runs
+from sealtrail.trail.scan import Progress
 from sealtrail.trail.transaction import Transaction
 from sealtrail.trail.witnesses import Witnesses
 
@@ -131,7 +131,7 @@ class Trail(TrailReader):
         if about is not None and (type(about) is not int or not 0 <= about < 2**62):
             raise BadInput(f"`about` is the index of a record, not {about!r:.60}.")
         capture = capture or self.capture
-        label = capture.label
+        label, identifier = capture.label, capture.identifier
         if run is ...:
             run = self.current_run
         salt = body = b""
@@ -143,14 +143,16 @@ class Trail(TrailReader):
                 body, status = _with_provenance(body, provenance, capture)
         return Draft(
             time.time_ns() // 1000,
-            label(kind),
-            "" if run is None else run.id if isinstance(run, Run) else label(str(run)),
-            "" if task is None else label(str(task)),
-            "" if call is None else label(str(call)),
+            identifier(kind),
+            "" if run is None else run.id if isinstance(run, Run) else identifier(str(run)),
+            "" if task is None else identifier(str(task)),
+            "" if call is None else identifier(str(call)),
             -1 if about is None else about,
             "" if actor is None else label(str(actor)),
             "" if name is None else label(str(name)),
-            "" if outcome is None else label(outcome if isinstance(outcome, str) else str(outcome)),
+            ""
+            if outcome is None
+            else identifier(outcome if isinstance(outcome, str) else str(outcome)),
             status,
             _permanent(meta, capture) if meta or capture.redactor_id else {},
             salt,
@@ -223,11 +225,9 @@ class Trail(TrailReader):
         self.transact(lambda tx: None)
 
     def keyed_digest(self, data: bytes) -> str:
-        """A digest that only a holder of the trail's key can compute. Rotation keeps it."""
-        if self._writer.head is None:
-            self.ready()
-        assert self._writer.head
-        return hmac.digest(self._writer.head.secret, data, "sha256").hex()
+        if self._writer.head is None and not self.readonly:
+            self.ready()  # A new trail has no secret yet.
+        return self._stored_digest(data)
 
     def run(
         self,
@@ -276,25 +276,30 @@ class Trail(TrailReader):
         *,
         run: Run | str | None = None,
         older_than: Moment | None = None,
+        text: str | None = None,
+        partial: bool = False,
         reason: str | None = None,
         actor: str | None = None,
         dry_run: bool = False,
+        progress: Progress | None = None,
     ) -> erasure.Erasure:
         """Remove the content of a record, of a run, or of all older than an age or a time.
 
-        Records about those, such as annotations, lose theirs too. The erasure is sealed, and
-        the trail and its earlier checkpoints still verify.
+        `text` erases each run, memory and other record that holds it as whole words, or with
+        `partial` anywhere. Records about those, such as annotations, lose their content too.
+        The erasure is sealed, and the trail and its earlier checkpoints still verify.
         """
-        if [index, run, older_than].count(None) != 2:
-            raise BadInput("Name what to erase: one of an index, `run` and `older_than`.")
+        if [index, run, older_than, text].count(None) != 3:
+            raise BadInput("Name what to erase: one of an index, `run`, `older_than` and `text`.")
+        request = erasure_scopes.Request(reason, actor, dry_run, progress)
         if index is not None:
-            return erasure.erase(self, [self.get(index)], reason, actor, dry_run)
+            return erasure.erase(self, [self.get(index)], *request)
         self.checkpoint()  # Raises where there is no trail.
-        if run is not None and not any(self.query(run=run, limit=1)):
-            raise BadInput(f"There is no run {run!r}, so nothing was erased. Give its whole id.")
-        found = self.query(run=run, until=older_than)
-        chosen = (record for record in found if record.kind not in erasure.KEPT_KINDS)
-        return erasure.erase(self, chosen, reason, actor, dry_run)
+        if text is not None:
+            return erasure_scopes.erase_text(self, text, self._stored_digest, partial, request)
+        if older_than is not None:
+            return erasure_scopes.erase_older(self, older_than, request)
+        return erasure_scopes.erase_run(self, run, request)
 
     @property
     def witnesses(self) -> Witnesses:
