@@ -12,6 +12,7 @@ from sealtrail.errors import BadInput
 from sealtrail.gate import ApprovalPending, Call, answer
 from sealtrail.policy import Policy
 from sealtrail.store import Session
+from sealtrail.store.sqlite_session import SqliteSession
 from sealtrail.views import (
     NoSuchRun,
     Selection,
@@ -300,8 +301,8 @@ def test_the_tree_tells_when_its_run_was_altered(path, edit):
 
 def test_views_read_no_more_rows_from_a_longer_trail(path, monkeypatch):
     read = []
-    select = Session.select
-    monkeypatch.setattr(Session, "select", lambda *a: read.extend(rows := select(*a)) or rows)
+    select = SqliteSession.select
+    monkeypatch.setattr(SqliteSession, "select", lambda *a: read.extend(rows := select(*a)) or rows)
 
     def rows_read_after(runs):
         for _ in range(runs):
