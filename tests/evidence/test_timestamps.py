@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import ssl
 import threading
 from base64 import b64decode
 from contextlib import suppress
@@ -293,3 +294,18 @@ def test_the_replies_of_public_authorities(stranger):
             damaged[chance.randrange(len(token))] ^= 1 << chance.randrange(8)
             with suppress(ValueError):  # A spare certificate is not signed, and may be damaged.
                 assert root.time_of(bytes(damaged), message) == stated
+
+
+def test_an_https_address_needs_a_certificate_that_is_trusted(path, authority, monkeypatch):
+    authority.openssl(
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=Server"
+        " -addext subjectAltName=IP:127.0.0.1 -keyout tls.key -out tls.pem"
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(authority.folder / "tls.pem", authority.folder / "tls.key")
+    with Trail(path) as trail, serving(authority.reply, tls=context) as server:
+        trail.log("note")
+        with pytest.raises(TimestampFailed, match="certificate verify failed"):
+            timestamp(trail, server.url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority.folder / "tls.pem"))
+        assert timestamp(trail, server.url).meta["size"] == 1

@@ -56,7 +56,7 @@ class Authority:
 
 
 @contextmanager
-def serving(reply, status=200, headers=()):
+def serving(reply, status=200, headers=(), tls=None):
     """Yield a server with `url`, and `requests` as (headers, body)."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -76,7 +76,10 @@ def serving(reply, status=200, headers=()):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.requests = f"http://127.0.0.1:{server.server_port}/tsr", []
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        scheme = "https" if tls else "http"
+        server.url, server.requests = f"{scheme}://127.0.0.1:{server.server_port}/tsr", []
         server.handle_error = lambda *_: None  # A client that gave up.
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

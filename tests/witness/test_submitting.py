@@ -1,8 +1,10 @@
 """What a trail's writers do for its witnesses, unasked."""
 
 import asyncio
+import socket
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 from support.authority import serving
@@ -167,6 +169,21 @@ def test_a_false_answer_is_not_kept_and_cannot_make_the_trail_grow(path, lie):
             assert (found.size, found.failure.cause) == (0, "unreachable")
             assert "script" not in found.failure.message
         assert [record.kind for record in trail.query()] == ["witness.add", "witness.failure"]
+
+
+@pytest.mark.usefixtures("_by_hand")
+def test_an_answer_that_trickles_in_is_given_up(path):
+    def trickle():
+        with suppress(OSError), listener.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 200 OK\r\nPadding: ")
+            while True:
+                connection.sendall(b"x")
+                time.sleep(0.01)
+
+    with Trail(path) as trail, socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, daemon=True).start()
+        trail.witnesses.add(f"http://127.0.0.1:{listener.getsockname()[1]}", WitnessKey.of(LIAR))
+        assert trail.witnesses.sync(timeout=0.2)[0].failure.cause == "unreachable"
 
 
 @pytest.mark.usefixtures("_by_hand")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import time
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -99,7 +100,7 @@ class WitnessClient:
         `old_size` is where the witness is thought to be. With `again`, the tree of that size is
         submitted once more, which shows whether the witness still agrees.
         """
-        rotating = False
+        rotating, deadline = False, time.monotonic() + self.timeout
         for _ in range(_ATTEMPTS):
             with self.store.reading() as session:  # Let go before the witness is asked.
                 snapshot = Snapshot(session)
@@ -114,7 +115,9 @@ class WitnessClient:
                     if not (rotations := _rotations(snapshot)):
                         raise self._refusal(checkpoint, "does not accept this trail's key")
                     path, body = "/rotate-key", json.dumps([*rotations, body])
-            status, reply = _ask(self.url, path, self.timeout, body)
+            if (left := deadline - time.monotonic()) <= 0:
+                raise _unusable(self.url, "it is too slow")
+            status, reply = _ask(self.url, path, left, body)
             told = int(reply) if status == 409 and _SIZE_REPLY.fullmatch(reply) else None
             if status == 200:
                 return self._verified(note, head, reply)

@@ -162,14 +162,16 @@ def first_cosignature(snapshot: Snapshot, key: WitnessKey, index: int) -> Cosign
     newest = newest_cosignature(snapshot, key)
     if newest is None or newest.head.size <= index:
         return newest
-    start = index + 1
-    while rows := snapshot.session.select(Filter(start, snapshot.size, {"kind": [COSIGN]}), 32):
+    select = snapshot.session.select
+    restore = select(Filter(index, snapshot.size, {"kind": ["trail.restore"]}), 1, True)
+    start, its = restore[0][0] if restore else index, {"kind": [COSIGN], "name": [key.name]}
+    while rows := select(Filter(start + 1, snapshot.size, its), 4):
         for record in map(Record, rows):
             if record.meta.get("witness") == str(key):
                 found = _sealed(record, key)
                 if found.head.size > index and found.head.origin == newest.head.origin:
                     return found
-        start = rows[-1][0] + 1
+        start = rows[-1][0]
     return newest
 
 
