@@ -66,7 +66,7 @@ def prove(
             entries = Entries.of([snapshot.record(index)], content=content)
             subject = RecordSubject(index)
         else:
-            run_id = run.id if isinstance(run, Run) else trail.capture.label(str(run))
+            run_id = run.id if isinstance(run, Run) else trail.capture.identifier(str(run))
             records = _select(snapshot, 0, "run", run_id) if run_id else ()
             entries = Entries.of(records, content=content, must_fit=not for_manifest)
             if not entries:
