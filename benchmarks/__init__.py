@@ -1,4 +1,4 @@
-"""Speed and memory, beside Provena and Aevum. Run `./dev bench`."""
+"""Speed and memory, beside AGT, Edictum, Provena and Aevum. Run `./dev bench`."""
 
 import os
 

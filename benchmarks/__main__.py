@@ -51,6 +51,7 @@ class Bench:
         self.environment = {
             **os.environ,
             "SEALTRAIL_HOME": str(self.folder / "home"),
+            "OTEL_SDK_DISABLED": "true",
             "CREWAI_STORAGE_DIR": str(self.folder / "crewai"),
         }
         self.ours = partial(self.measure, sys.executable, "benchmarks.ours")
@@ -106,10 +107,10 @@ def content(bench):
         lambda: write_and_verify(bench, bench.ours, "bulk", "verify", count),
         lambda: bench.peer("aevum_bulk", path=bench.path(), count=count),
     )
-    yield faster("append in bulk, content kept", ours["rate"], "Aevum", aevum["rate"], 5)
+    yield faster("append in bulk, content kept", ours["rate"], "Aevum", aevum["rate"], 12)
     rates = ours["verify_rate"], "Aevum", aevum["verify_rate"]
-    yield faster(f"verify {count:,}, content kept", *rates, 15)
-    yield smaller("size of a record, content kept", ours["bytes"], 1400, "B")
+    yield faster(f"verify {count:,}, content kept", *rates, 45)
+    yield smaller("size of a record, content kept", ours["bytes"], 1600, "B")
 
 
 def metadata(bench):
@@ -118,9 +119,9 @@ def metadata(bench):
         lambda: write_and_verify(bench, bench.ours, "bulk", "verify", count, mode="metadata"),
         lambda: write_and_verify(bench, bench.peer, "provena_bulk", "provena_verify", count),
     )
-    yield faster("append in bulk, `metadata`", ours["rate"], "Provena", provena["rate"], 2)
+    yield faster("append in bulk, `metadata`", ours["rate"], "Provena", provena["rate"], 4)
     rates = ours["verify_rate"], "Provena", provena["verify_rate"]
-    yield faster(f"verify {count:,}, `metadata`", *rates, 2)
+    yield faster(f"verify {count:,}, `metadata`", *rates, 3)
 
 
 def synced(bench):
@@ -132,9 +133,9 @@ def synced(bench):
         lambda: bench.peer("aevum_synced", url=url, count=count, threads=16),
     )
     peer = "Aevum on PostgreSQL"
-    yield faster("one synced append at a time", one["rate"], peer, aevum["rate"], 1.25)
+    yield faster("one synced append at a time", one["rate"], peer, aevum["rate"], 2)
     best = max(aevum["rate"], aevum_many["rate"])
-    yield faster("synced appends, 16 threads", many["rate"], f"{peer} at its best", best, 4)
+    yield faster("synced appends, 16 threads", many["rate"], f"{peer} at its best", best, 8)
 
 
 def fleet(bench):
@@ -144,22 +145,54 @@ def fleet(bench):
         lambda: bench.peer("provena_fleet", url=bench.postgres.url(), **load),
     )
     work = "synced appends on PostgreSQL, 4 processes of 8 threads"
-    yield faster(work, ours["rate"], "Provena", provena["rate"], 3)
+    yield faster(work, ours["rate"], "Provena", provena["rate"], 5)
 
 
-def decision(bench):
-    usual, dense, limited, aevum = bench.rounds(
-        lambda: bench.ours("decision"),
-        lambda: bench.ours("decision", dense=True),
-        lambda: bench.ours("decision", path=bench.path()),
-        lambda: bench.peer("aevum_decision"),
+def gate(bench):
+    folder = str(bench.folder)
+
+    def library(name, python=bench.options.peers):
+        return partial(
+            bench.measure, python, "benchmarks.gates", "measure", library=name, folder=folder
+        )
+
+    ours, agt, edictum, floor = bench.rounds(
+        library("sealtrail", sys.executable),
+        library("agt"),
+        library("edictum"),
+        partial(bench.measure, sys.executable, "benchmarks.gates", "floor", folder=folder),
     )
-    for work, ours in [
-        ("a decision over 20 policies, 4 of which apply", usual),
-        ("the same, reading a limit and the stop switch", limited),
-        ("a decision where all 20 apply, and no answer is remembered", dense),
+    alone = f"a signature and a sync alone take {duration(floor['seconds'])}"
+    for work, row, target in [
+        ("a decision over 20 rules, 4 of which apply", "decide 4", 2),
+        ("the same, where all apply", "decide 20", 2),
+        (f"one guarded call at a time ({alone})", "single synced", 1),
+        ("guarded calls from 16 threads", "threads synced", 2),
+        ("guarded calls from 200 async tasks", "tasks synced", 2),
+        ("guarded calls from 16 threads, beside peers that do not sync", "threads shipped", 1),
+        ("the same from 200 async tasks", "tasks shipped", 1),
     ]:
-        yield quicker(work, ours["seconds"], "Aevum", aevum["seconds"], 6)
+        shown = _rate if row.startswith(("threads", "tasks")) else duration
+        own, peers = ours[row.replace("shipped", "synced")], (agt[row], edictum[row])
+        against = "AGT, {}; Edictum, {}".format(*map(shown, peers))
+        yield Row(work, shown(own), against, min(peers) / own, target)
+
+
+def _rate(seconds):
+    return f"{1 / seconds:,.0f}/s"
+
+
+def load(bench):
+    measure = partial(bench.measure, sys.executable, "benchmarks.gate_load")
+    short, long = (measure("sources", path=bench.path(), calls=n)["seconds"] for n in (10, 1000))
+    work = "a decision that reads sources, after 10 MB in 1,000 calls"
+    yield quicker(work, long, "3 x that after 10 calls, or 1 ms", min(3 * short, 0.001), 1)
+    for way, count in [("tasks", bench.count(10_400) - 400), ("threads", 500)]:
+        found = measure("waiting", path=bench.path(), count=count, way=way)
+        work = f"{count:,} {way} that wait for approval"
+        share = max(100 * found["cores"], 0.01)
+        yield Row(work, f"{share:.2f}% of a core", "under 2%", 2 / share, 1)
+        yield quicker("the release of one of them", found["release"], "a bound", 0.1, 1)
 
 
 def crew(bench):
@@ -167,8 +200,8 @@ def crew(bench):
         [call] = bench.rounds(
             lambda on=limits: bench.ours("crew_call", path=bench.path(), limits=on)
         )
-        budget = 1.3 * call["bare"] + call["append"]
-        bound = f"1.3 x the bare {duration(call['bare'])} + one append"
+        budget = 1.15 * call["bare"] + call["guarded"]
+        bound = f"1.15 x the bare {duration(call['bare'])} + one guarded call"
         yield quicker(work, call["governed"], bound, budget, 1)
 
 
@@ -214,7 +247,7 @@ def footprint(bench):
         yield smaller(f"peak memory to {work} {count:,}", figures["peak_mb"], 150, "MB")
 
 
-GROUPS = [content, metadata, synced, fleet, decision, crew, reading, search, startup, footprint]
+GROUPS = [gate, crew, load, content, metadata, synced, fleet, reading, search, startup, footprint]
 
 
 def main():

@@ -38,13 +38,6 @@ LIMIT = """
 @id("daily") @limit("1000000000000") @of("amount") @per("day")
 permit (principal, action, resource == Tool::"refund");
 """
-# The hardest case for twenty policies: each has a condition on the call in hand. Comparing the
-# order's id makes every call new to Cedar, so that no answer is remembered.
-DENSE_POLICY = "permit (principal, action, resource);" + "".join(
-    'forbid (principal, action, resource == Tool::"refund")'
-    f' when {{ context.args.amount > {n} || context.args.order == "B-{n}" }};'
-    for n in range(90_000, 90_019)
-)
 
 
 def bulk(path, count, mode="full"):
@@ -109,24 +102,6 @@ def read(path, count):
     return {"run": median_seconds(one_run), "summary": median_seconds(trail.summary)}
 
 
-def decision(path=None, dense=False):
-    """With a trail, the check also reads a limit's total and the stop switch."""
-    from sealtrail import Gate
-    from sealtrail.policy import Policy
-
-    text = DENSE_POLICY if dense else POLICY + (LIMIT if path else "")
-    gate, calls = Gate(path, Policy(text)), itertools.count()
-    if path:
-        gate.guard(actor="billing")(refund)("A-1", 19.99)
-
-    def decide():
-        n = next(calls)
-        args = {"order": f"A-{n}", "amount": n + 0.99}
-        assert gate.check("billing", "refund", args).outcome == "allow"
-
-    return {"seconds": median_seconds(decide, 2001)}
-
-
 def refund(order: str, amount: float) -> str:
     """Refund an order."""
     return f"Refunded {amount} on {order}."
@@ -163,11 +138,12 @@ def crew_call(path, limits=False):
     rounds = [[kickoff(*case) for case in cases] for _ in range(21)]
     bare, governed, long_bare, long_governed = map(statistics.median, zip(*rounds, strict=True))
     assert trail.summary()["tool_calls"] >= 21 * 42
+    guarded, orders = gate.guard(actor="billing")(refund), itertools.count()
     return {
         "bare": (long_bare - bare) / 40,
         "governed": (long_governed - governed) / 40,
         "per_run": governed - bare,
-        "append": median_seconds(lambda: trail.log("document", next(texts(1))), 201),
+        "guarded": median_seconds(lambda: guarded(f"B-{next(orders)}", 19.99), 201),
     }
 
 

@@ -131,13 +131,6 @@ def aevum_synced(url, count, threads=1):
     return {"rate": rate, "bytes": size / count}
 
 
-def aevum_decision():
-    from aevum.core.adapters.crewai import AevumCrewHooks
-
-    hooks = AevumCrewHooks()
-    return {"seconds": median_seconds(lambda: hooks.before_task("Refund A-1", "billing"), 1001)}
-
-
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     serve(globals())

@@ -36,6 +36,8 @@ def median_seconds(work, repeats=21):
 
 
 def duration(seconds):
+    if seconds < 1e-4:
+        return f"{seconds * 1e6:.1f} µs"
     if seconds < 1e-3:
         return f"{seconds * 1e6:,.0f} µs"
     return f"{seconds * 1e3:,.1f} ms" if seconds < 1 else f"{seconds:,.1f} s"

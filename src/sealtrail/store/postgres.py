@@ -42,9 +42,12 @@ _READER_SETTINGS = f"{_SETTINGS}, {_CLOCK}"
 _HEADS = Statement(HEADS, frequent=True)
 # What a commit is likely to ask for, if others have written since this process last did.
 _CATCH_UP = f"""
-SELECT NULL::bigint, signer, note, NULL::bytea FROM ({HEADS}) AS heads
-UNION ALL (SELECT idx, NULL, NULL, leaf FROM records WHERE idx >= ? ORDER BY idx LIMIT 128)
-UNION ALL SELECT NULL, path, NULL, node FROM state WHERE path = ANY (string_to_array(?, ' '))
+WITH heads AS MATERIALIZED ({HEADS})
+SELECT NULL::bigint, signer, note, NULL::bytea FROM heads
+UNION ALL SELECT * FROM (
+    (SELECT idx, NULL, NULL, leaf FROM records WHERE idx >= ? ORDER BY idx LIMIT 128)
+    UNION ALL SELECT NULL, path, NULL, node FROM state WHERE path = ANY (string_to_array(?, ' '))
+) AS news WHERE NOT EXISTS (SELECT FROM heads WHERE note = ?)
 """
 _MAX_CATCH_UP_PATHS = 16
 _FITNESS = """
@@ -81,7 +84,7 @@ class PostgresStore(Store):
         self._turns = Turns(_READERS)
         self._listener = Listener(self._connect)
         self._last_size = 2**62  # Nothing to catch up from yet.
-        self._last_paths = ""
+        self._last_paths = self._last_note = ""
 
     @property
     def passwords(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -181,7 +184,7 @@ class PostgresStore(Store):
         link.checked = True
         self._writers.append(link)
         if session.size is not None:
-            self._last_size = session.size
+            self._last_size, self._last_note = session.size, session.note
             self._last_paths = " ".join(islice(session.used_paths, _MAX_CATCH_UP_PATHS))
 
     def _begin_writing(self, link: Link) -> PostgresSession:
@@ -197,7 +200,8 @@ class PostgresStore(Store):
             session = PostgresSession(link, clock)
             session.fresh = self._prepare(link)
             return session
-        catch_up = Statement(_CATCH_UP, [self._last_size, self._last_paths], frequent=True)
+        last = self._last_size, self._last_paths, self._last_note
+        catch_up = Statement(_CATCH_UP, last, frequent=True)
         *_, [(clock,)], news = link.run(*begin, catch_up)
         session = PostgresSession(link, clock)
         session.known_heads = []

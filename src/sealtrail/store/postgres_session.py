@@ -43,6 +43,8 @@ class PostgresSession(Session):
         self.known_state: dict[str, Any] = {}
         self.size: int | None = None
         """The number of records, once this transaction has added some."""
+        self.note = ""
+        """The checkpoint that it has stored."""
         self.used_paths: dict[str, None] = {}
         """The nodes of the state that it has read or written."""
         self._held: list[Statement] = []
@@ -131,7 +133,7 @@ class PostgresSession(Session):
             super().set_head(signer, note)
         else:
             self.execute("UPDATE head SET signer = ?, note = ? WHERE signer > ''", (signer, note))
-        self.known_heads = None
+        self.known_heads, self.note = None, note
 
     def leaves(self, start: int, end: int) -> dict[int, Any]:
         if start in self.known_leaves and end - 1 in self.known_leaves:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from sealtrail.store.session import COLUMNS, INDEXES
-from sealtrail.store.sqlite_search import SEARCH_SCHEMA
 
 LOOKUP_COLUMNS = ("idx", "time", *INDEXES)
 _TYPES = {int: "INTEGER", str: "TEXT", bytes: "BLOB"}
@@ -21,6 +20,20 @@ def _indexes(table: str, covering: dict[str, str]) -> list[str]:
     ]
 
 
+MEMORIES = (
+    "CREATE TABLE memories"
+    " (idx INTEGER PRIMARY KEY, importance REAL, length INTEGER, labels TEXT, terms TEXT)"
+)
+BY_IMPORTANCE = "CREATE INDEX by_importance ON memories (importance)"
+SEARCH_SCHEMA = [
+    MEMORIES,
+    BY_IMPORTANCE,
+    "CREATE VIRTUAL TABLE memory_words USING"
+    " fts5(tokens, content='', tokenize=ascii, detail=none, columnsize=0)",
+]
+SHADOW_TABLES = {"memory_words_config": 2, "memory_words_data": 2, "memory_words_idx": 3}
+"""FTS5's own tables, whose SQL is SQLite's to word, and how many columns each has."""
+SEARCH_TABLES = {"memories", "memory_words", *SHADOW_TABLES}
 _TABLES = [
     "CREATE TABLE head (signer TEXT, note TEXT)",
     "CREATE TABLE state (path TEXT PRIMARY KEY, node BLOB)",

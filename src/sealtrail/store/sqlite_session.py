@@ -14,8 +14,14 @@ from sealtrail.errors import SealtrailError, StorageError, Tampered
 from sealtrail.store.base import schema_changes
 from sealtrail.store.session import COLUMNS, Filter, Row, Session, insertion
 from sealtrail.store.sqlite_erasure import may_split, pack
-from sealtrail.store.sqlite_layout import FILL_LOOKUP, LOOKUP_COLUMNS, SCHEMA, SCHEMA_1
-from sealtrail.store.sqlite_search import SEARCH_TABLES, SHADOW_TABLES
+from sealtrail.store.sqlite_layout import (
+    FILL_LOOKUP,
+    LOOKUP_COLUMNS,
+    SCHEMA,
+    SCHEMA_1,
+    SEARCH_TABLES,
+    SHADOW_TABLES,
+)
 
 _ALL = ", ".join(COLUMNS)
 _LOOKUP_BATCH = 256
