@@ -16,7 +16,7 @@ from sealtrail import Capture, Provenance, Trail
 from sealtrail.errors import BadInput, Tampered
 from sealtrail.evidence import bundle, documents, is_document, matches, verify_file
 from sealtrail.evidence.bundles import RunSubject
-from sealtrail.evidence.entries import Entries
+from sealtrail.evidence.entries import Entries, require_room
 from sealtrail.evidence.proving import _assemble
 from sealtrail.proof import merkle
 from sealtrail.trail import Draft
@@ -295,6 +295,20 @@ def test_a_run_that_is_too_large_is_refused_before_any_of_it_is_written(trail, m
     monkeypatch.setattr(documents, "MAX_BYTES", size // 2)  # Its text is too large, not its rows.
     with pytest.raises(BadInput, match="Leave the content out"):
         bundle(trail, run=run)
+
+
+@pytest.mark.parametrize("content", [None, 0, "text"])
+@pytest.mark.parametrize("shown", [True, False])
+def test_the_quick_measure_never_refuses_what_fits(path, content, shown, monkeypatch):
+    with Trail(path) as trail:
+        links = dict.fromkeys(["run", "task", "call", "actor", "name", "outcome"], "x")
+        record = trail.log("x", content, about=0, meta={"a": 0}, **links)
+    text_bytes = Entries.of([record], content=shown).text_bytes
+    monkeypatch.setattr(documents, "MAX_BYTES", text_bytes)
+    require_room([record], content=shown)
+    monkeypatch.setattr(documents, "MAX_BYTES", int(text_bytes * 0.85))
+    with pytest.raises(BadInput):
+        require_room([record], content=shown)
 
 
 def test_the_deepest_content_fits_the_nesting_limit(location, tmp_path):

@@ -265,5 +265,5 @@ def test_its_key_is_private_and_never_replaced(witness, tmp_path):
         assert again.key == witness.folder.key
     with pytest.raises(BadInput, match="holds the witness auditor"):
         WitnessFolder.create(tmp_path / "witness", "another")
-    with pytest.raises(BadInput, match="no witness in"):
+    with pytest.raises(BadInput, match="holds no witness"):
         WitnessFolder(tmp_path)

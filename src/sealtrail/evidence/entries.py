@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from operator import itemgetter
 from typing import Any, Literal, overload
 
 import msgspec
@@ -15,8 +16,8 @@ from sealtrail.trail import Record
 from sealtrail.trail.record import BODY, DIGEST, EPOCH, LEAF, SALT, without_content
 
 Disclosure = Literal["shown", "withheld", "erased", "none"]
-_META = DIGEST - 1
-_LEAST_ENTRY_BYTES = 400  # Its keys, its time and its leaf take more than this.
+_texts = itemgetter(2, 3, 5, 6, 8, 9, 10, 12)  # The columns that an entry shows as they are.
+_LEAST_ENTRY_BYTES = 480  # Its keys, its time and its leaf take more than this.
 # By a number's mark in a layout. Only one is applied, as not every integer fits a float.
 _NUMBERS: tuple[Callable[[Any], float], ...] = (int, float, lambda _: -0.0)
 # What turning an entry into a row, or a row into an entry, raises if it was edited.
@@ -60,6 +61,7 @@ class Entry(Document):
         """It shows whatever content the row has."""
         record = Record(row)
         shown = bool(row[BODY])
+        absence: Disclosure = "none" if not row[DIGEST] else "erased" if erased else "withheld"
         body = msgspec.json.decode(row[BODY]) if shown else None
         return cls(
             record.index,
@@ -75,7 +77,7 @@ class Entry(Document):
             record.outcome,
             record.provenance_status,
             record.meta,
-            _disclosure(row, erased),
+            "shown" if shown else absence,
             body,
             " ".join(_layout([record.meta, body], [])),
             row[SALT].hex() if shown else None,
@@ -134,26 +136,22 @@ class Entries(Sequence[Entry]):
     def of(cls, records: Iterable[Record], *, content: bool, must_fit: bool = True) -> Entries:
         """A trail's records. Raises `Tampered` for one that a reader could not check.
 
-        With `must_fit`, it raises `BadInput` if they are too many for a file: at once where
-        their stored size shows that, and else when their text does.
+        With `must_fit`, it raises `BadInput` as soon as their text is too long for a file.
         """
-        entries, least = cls(), 0
+        entries = cls()
         for record in records:
-            if not content and not record.consistent:  # This cannot be seen once it is left out.
-                raise _altered(record)
             row = record.row if content else without_content(record.row)
-            if must_fit:
-                require_fit(least := least + _LEAST_ENTRY_BYTES + len(row[_META]) + len(row[BODY]))
-            entries.records.append(Record(row))
-            entries.disclosures.append(_disclosure(row, record.erased))
-        for at, record in enumerate(entries.records):
             try:
-                entry = entries[at]
-                sound = record.consistent and entry._row() == record.row
+                entry = Entry.of(row, erased=record.erased)
+                sound = record.consistent and entry._row() == row
             except _MISFITS:
                 sound = False
             if not sound:
-                raise _altered(record)
+                raise Tampered(
+                    f"Record {record.index} was altered. Run `sealtrail verify` on the trail."
+                )
+            entries.records.append(Record(row))
+            entries.disclosures.append(entry.disclosure)
             if must_fit:
                 entries.text_bytes += len(entry.text()) + len(b",")
                 require_fit(entries.text_bytes)
@@ -189,14 +187,15 @@ class Entries(Sequence[Entry]):
         return Entry.of(self.records[at].row, erased=self.disclosures[at] == "erased")
 
 
-def _disclosure(row: Row, erased: bool) -> Disclosure:
-    if row[BODY]:
-        return "shown"
-    return "none" if not row[DIGEST] else "erased" if erased else "withheld"
-
-
-def _altered(record: Record) -> Tampered:
-    return Tampered(f"Record {record.index} was altered. Run `sealtrail verify` on the trail.")
+def require_room(records: Iterable[Record], *, content: bool) -> None:
+    """Refuse records whose stored size shows that no file holds them. None is kept or decoded."""
+    least = 0
+    for record in records:
+        row = record.row
+        least += _LEAST_ENTRY_BYTES + sum(map(len, _texts(row))) + 2 * len(row[DIGEST])
+        if content:
+            least += 2 * len(row[SALT]) + len(row[BODY])
+        require_fit(least)
 
 
 def _layout(value: Any, found: list[str]) -> list[str]:

@@ -21,7 +21,7 @@ from sealtrail.evidence.bundles import (
     stretches,
     union,
 )
-from sealtrail.evidence.entries import Entries, Entry
+from sealtrail.evidence.entries import Entries, Entry, require_room
 from sealtrail.evidence.timestamps import KIND, Stamp, holds_stamp
 from sealtrail.proof.cosignature import Cosignature
 from sealtrail.proof.note import to_base64
@@ -67,6 +67,8 @@ def prove(
             subject = RecordSubject(index)
         else:
             run_id = run.id if isinstance(run, Run) else trail.capture.identifier(str(run))
+            if run_id and not for_manifest:
+                require_room(_select(snapshot, 0, "run", run_id), content=content)
             records = _select(snapshot, 0, "run", run_id) if run_id else ()
             entries = Entries.of(records, content=content, must_fit=not for_manifest)
             if not entries:

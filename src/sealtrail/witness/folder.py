@@ -79,7 +79,7 @@ class WitnessFolder:
         self.path = Path(folder) / FILE
         if not self.path.is_file():
             raise BadInput(
-                f"There is no witness in {folder}. Check the path, or make one with"
+                f"{folder} holds no witness. Check the path, or make one with"
                 f" `sealtrail witness init {quote(str(folder))}`."
             )
         self._lock = threading.RLock()

@@ -119,12 +119,16 @@ def add(
     with open_trail(location, write=True) as trail:
         witness = parse_witness_key(key)
         new = trail.witnesses.add(url, witness)
-    [found] = [each for each in trail.witnesses.status() if each.key == witness]
+        [found] = [each for each in trail.witnesses.sync(timeout=3) if each.key == witness]
+        checkpoint = trail.checkpoint()
     say(f"{'Added' if new else 'Added already'}: {found.name} at {found.url}", "green")
-    if found.size:
+    if not found.failure:
         say(str(found))
-    else:
-        say(f"It has not cosigned yet. Its operator runs: {allow_command(trail.checkpoint())}")
+        return
+    if found.failure.cause != "refused":
+        say(found.failure.message, "yellow")
+    if found.failure.cause != "conflict":
+        say(f"To let this trail in, its operator runs: {allow_command(checkpoint)}")
         say(f"Then check it with: sealtrail witness sync {quote(trail.location)}")
 
 
