@@ -1,9 +1,10 @@
 """How threads share commits."""
 
 import asyncio
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from contextvars import Context
 from queue import SimpleQueue
 from time import sleep
@@ -12,6 +13,7 @@ import pytest
 from support.command import python
 
 from sealtrail import Trail
+from sealtrail.errors import StorageError
 from sealtrail.trail.commits import CommitQueue
 from sealtrail.trail.jobs import ThreadJob
 
@@ -148,3 +150,62 @@ def test_threads_fork_while_others_write_and_open_trails(path):
     """
     assert python(program, path).returncode == 0
     assert Trail(path).verify().records == 90
+
+
+def test_a_task_hears_of_any_failure_and_the_next_one_goes_on(path):
+    class Abort(BaseException):
+        pass
+
+    def abort(tx):
+        raise Abort
+
+    async def main():
+        with pytest.raises(Abort):
+            await trail.atransact(abort)
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StorageError, match="locked"):
+            await trail.atransact(lambda tx: tx.append(trail.draft("refused")))
+        other.execute("ROLLBACK")
+        return await trail.atransact(lambda tx: tx.append(trail.draft("n")))
+
+    with Trail(path) as trail:
+        trail.store.patience = 0.1
+        trail.ready()
+        with closing(sqlite3.connect(path, isolation_level=None)) as other:
+            assert asyncio.run(main()) == 0
+
+
+def test_threads_and_several_loops_share_commits_and_lose_nothing(trail):
+    def append(label):
+        return lambda tx: (tx.append(trail.draft("n", label)), label)
+
+    async def tasks(loop):
+        async def task(number):
+            return [await trail.atransact(append(f"{loop}/{number}/{n}")) for n in range(10)]
+
+        return [pair for pairs in await asyncio.gather(*map(task, range(10))) for pair in pairs]
+
+    def work(number):
+        if number % 2:
+            return asyncio.run(tasks(number))
+        return [trail.transact(append(f"{number}/{n}")) for n in range(100)]
+
+    with ThreadPoolExecutor(6) as pool:
+        sealed = sorted(pair for pairs in pool.map(work, range(6)) for pair in pairs)
+    assert sealed == [(record.index, record.content) for record in trail.query()]
+    assert len(sealed) == 600
+
+
+def test_a_busy_loop_in_a_daemon_thread_lets_the_process_end(path):
+    program = """
+        import asyncio, sys, threading
+        from sealtrail import Trail
+        trail = Trail(sys.argv[1])
+        async def forever():
+            while True:
+                await trail.atransact(lambda tx: tx.append(trail.draft("n")))
+        threading.Thread(target=asyncio.run, args=[forever()], daemon=True).start()
+        trail.wait_for_change(20, 30)
+    """
+    assert python(program, path).returncode == 0
+    assert Trail(path).verify()

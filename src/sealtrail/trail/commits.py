@@ -121,8 +121,11 @@ class CommitQueue:
         # One call, so that no item is ever in both or in neither.
         self._taken.extend(map(deque.popleft, repeat(self._waiting, len(self._waiting))))
 
+    def in_commit(self) -> bool:
+        return self._leader == threading.get_ident()
+
     def _refuse_reentry(self) -> None:
-        if self._leader == threading.get_ident():
+        if self.in_commit():
             raise BadInput("The trail cannot be used from inside one of its own commits.")
 
     def _lead(self) -> None:
@@ -195,4 +198,5 @@ class CommitQueue:
         if self._tasks:  # In case Ctrl-C struck the thread that committed for them.
             with self.alone:
                 self._wake_tasks()
-        return go_on
+        # Or a daemon thread's event loop would keep the process from ending.
+        return go_on and threading.main_thread().is_alive()

@@ -49,7 +49,8 @@ def seal_if_worker(queue: CommitQueue) -> None:
             return
     asyncio = sys.modules.get("asyncio")
     if not (loop := asyncio and asyncio._get_running_loop()):
-        queue.flush()
+        if not queue.in_commit():
+            queue.flush()
     elif getattr(_thread, "loop", None) is not loop:
         _thread.loop, _thread.closer = loop, _flush_when_closed()
         with suppress(StopIteration):

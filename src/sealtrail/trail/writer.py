@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -13,7 +14,7 @@ from sealtrail.store import ConnectionLost, Row, Session, Store
 from sealtrail.trail import lifetime
 from sealtrail.trail.commits import CommitQueue, Item
 from sealtrail.trail.head import Head, adopt
-from sealtrail.trail.jobs import Job, ThreadJob
+from sealtrail.trail.jobs import Job, TaskJob, ThreadJob
 from sealtrail.trail.keys import Keyring
 from sealtrail.trail.record import LEAF, Draft
 from sealtrail.trail.seen import Seen
@@ -162,7 +163,6 @@ class Writer:
         self.queue.flush()
         if self._submitter:
             self._submitter.close()
-        self.queue.flush()
         self.store.settle(self.paused, last=True)
         with self.paused():
             self.release()
@@ -186,6 +186,11 @@ def _run(job: Job, batch: Batch) -> None:
     except StorageError:
         raise
     except Exception as error:  # It fails alone; the others in this commit go on.
+        job.error = error
+    except BaseException as error:
+        # Ctrl-C is not the work's doing, but strikes only the main thread.
+        if not isinstance(job, TaskJob) or threading.current_thread() is threading.main_thread():
+            raise
         job.error = error
     else:
         job.drafts = transaction.drafts
