@@ -8,6 +8,7 @@ from support.edits import accepted_edits, verify_data
 from sealtrail import Denied, Gate, Trail
 from sealtrail.errors import BadInput, KeyProblem, Tampered
 from sealtrail.evidence import attest, bundle, read_bundle
+from sealtrail.evidence.proving import _assemble
 from sealtrail.trail.keys import generate
 
 RULES = "permit (principal, action, resource) when {{ context.args.amount <= {} }};\n"
@@ -48,6 +49,16 @@ def test_a_policy_cannot_be_edited_or_dropped(path, tmp_path):
         made = bundle(trail, run=run).to_dict()
     assert "for `sealtrail policy replay`: 1" in verify_data(made, tmp_path).notes[-1]
     assert accepted_edits(made, tmp_path) == []
+
+
+def test_a_policy_that_was_sealed_afterwards_cannot_stand_in(trail, run, tmp_path):
+    made = bundle(trail, run=run)
+    draft = trail.draft("policy", RULES.format(99), meta=made.policies[0].meta)
+    index = trail.transact(lambda tx: tx.append(draft))
+    assert bundle(trail, run=run).policies == made.policies
+    with trail.snapshot() as snapshot:
+        forged = _assemble(snapshot, made.subject, made.records, [snapshot.record(index)], [])
+    assert "judged none of its calls" in verify_data(forged.to_dict(), tmp_path).problems[0]
 
 
 def test_without_content_no_policy_is_shown(trail, run, tmp_path):

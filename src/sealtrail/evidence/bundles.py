@@ -134,11 +134,7 @@ def open_bundle(bundle: Bundle) -> Proved:
     if "erased" in erasing.disclosures + stamping.disclosures + judging.disclosures:
         raise Tampered("a supporting record is shown as erased, with no proof of that")
     _check_subject(bundle.subject, records)
-    policies = {str(each.meta.get(POLICY_DIGEST)): each for each in judging.records}
-    if any(each.kind != POLICY for each in judging.records) or (
-        policies and not policies.keys() <= cited_policies(records).keys()
-    ):
-        raise Tampered("it shows as a policy a record that judged none of its calls")
+    policies = _policies(judging.records, records)
     return Proved(checkpoint, records, shown.disclosures, changes, stamps, policies, cosignatures)
 
 
@@ -150,6 +146,18 @@ def cited_policies(records: Iterable[Record]) -> dict[str, int]:
         if record.kind in _CITING and (digest := Record(record.row).meta.get(POLICY_DIGEST)):
             cited.setdefault(str(digest), record.index)
     return cited
+
+
+def _policies(shown: list[Record], records: list[Record]) -> dict[str, Record]:
+    """One that was sealed after a decision could have been written to fit it."""
+    cited = cited_policies(records) if shown else {}
+    policies = {str(each.meta.get(POLICY_DIGEST)): each for each in shown}
+    if len(policies) < len(shown) or not all(
+        each.kind == POLICY and each.index < cited.get(digest, 0)
+        for digest, each in policies.items()
+    ):
+        raise Tampered("it shows as a policy a record that judged none of its calls")
+    return policies
 
 
 def _cosignature(given: Cosigned, origin: str, keys: list[Verifier]) -> Cosignature:
