@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from sealtrail.capture.exact import Limits, decode, encode, encode_if_plain, unescaped
+from sealtrail.capture.exact import Limits, decode, encode, encode_if_plain, unescapings
 from sealtrail.capture.known import concealing, current_scanner, with_concealed
 from sealtrail.capture.masking import mask, without_secrets
 from sealtrail.capture.personal import PSEUDONYM, Digest, PersonalScanner, pseudonymized
@@ -29,7 +29,7 @@ __all__ = [
     "mask",
     "plain",
     "pseudonymized",
-    "unescaped",
+    "unescapings",
     "without_secrets",
 ]
 
@@ -196,7 +196,8 @@ class Capture:
     def _new_label(
         self, text: object, remembered: dict[str, str], is_ours: Callable[[str], object]
     ) -> str:
-        scanner = self._with_personal(self._label_scanner())
+        scanner = self._label_scanner()
+        scanner = PersonalScanner(scanner, self._digest) if self.personal else scanner
         label = _as_label(text, scanner)
         if self._redactor is not None and label and not is_ours(label):
             try:
@@ -218,9 +219,10 @@ class Capture:
         return twin
 
     def _scanner(self) -> Scanner:
-        return self._with_personal(with_concealed(self._label_scanner()))
-
-    def _with_personal(self, scanner: Scanner) -> Scanner:
+        scanner = current_scanner()
+        if scanner is not self._labelled_by:
+            self._label_scanner()
+        scanner = with_concealed(scanner)
         return PersonalScanner(scanner, self._digest) if self.personal else scanner
 
     def _label_scanner(self) -> Scanner:
@@ -239,7 +241,7 @@ class Capture:
         if self._redactor is not None:
             return None
         encoded = encode_if_plain(value, limits, encoder)
-        return None if encoded is None or self._scanner().suspects(encoded) else encoded
+        return encoded if encoded and self._scanner().is_clean(encoded) else None
 
     def _take(self, value: object, limits: Limits) -> tuple[Any, Snapshot]:
         snapshot = Snapshot(self._scanner())

@@ -12,6 +12,7 @@ encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 
 LONGEST_INT = 2048  # bits; Python can be set to refuse to parse longer ones
+_LARGE = 1 << 64
 
 
 class Limits(NamedTuple):
@@ -23,12 +24,33 @@ class Limits(NamedTuple):
 def encode_if_plain(value: object, limits: Limits, encoder: Callable[[Any], bytes]) -> bytes | None:
     """The value's JSON, if that is an exact copy and within the limits."""
     try:
-        if not (len(value) <= limits.size if type(value) is str else _is_plain(value, limits)):
+        if type(value) is str:
+            if len(value) > limits.size:
+                return None
+        elif not (_is_small_and_flat(value, limits) or _is_plain(value, limits)):
             return None
         encoded = encoder(value)
     except Exception:  # a lone surrogate, or another thread changed the value
         return None
     return encoded if len(encoded) <= limits.size else None
+
+
+def _is_small_and_flat(value: Any, limits: Limits) -> bool:
+    """A quicker yes for most arguments and meta."""
+    if type(value) is not dict or len(value) > 32 or not limits.depth:
+        return False
+    for key, item in value.items():
+        kind = type(item)
+        if kind is str:
+            if len(item) > 4096:
+                return False
+        elif (
+            not (kind is int and -_LARGE < item < _LARGE) and kind is not bool and item is not None
+        ):
+            return False
+        if type(key) is not str or len(key) > 256:
+            return False
+    return True
 
 
 def _is_plain(value: Any, limits: Limits) -> bool:
@@ -70,11 +92,18 @@ def _is_plain(value: Any, limits: Limits) -> bool:
     return room >= 0
 
 
-_ESCAPE = re.compile(r"""(?<!\\)\\+(?:u([0-9a-fA-F]{4})|([/"bfnrt]))""")
+_ESCAPE = re.compile(r"""\\(?:u([0-9a-fA-F]{4})|([/"\\bfnrt]))""")
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+_MOST_ESCAPINGS = 5
 
 
-def unescaped(text: str) -> str:
-    """What a text says if it is JSON, or part of JSON, however often that was encoded."""
-    text = _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else _ESCAPED.get(m[2], m[2]), text)
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # Joins pairs.
+def unescapings(text: str) -> list[str]:
+    """A text, and what it says if it is JSON or part of JSON, for each time that it was encoded."""
+    texts = [text]
+    while "\\" in text and len(texts) <= _MOST_ESCAPINGS:
+        text = _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else _ESCAPED.get(m[2], m[2]), text)
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # Joins pairs.
+        if text == texts[-1]:
+            break
+        texts.append(text)
+    return texts

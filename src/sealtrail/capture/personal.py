@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from sealtrail.capture.exact import unescaped
+from sealtrail.capture.exact import unescapings
 from sealtrail.capture.rules.shapes import shape
 from sealtrail.capture.rules.structure import Changes
 from sealtrail.capture.rules.values import QUOTE, Span, compiled, replaced
@@ -42,7 +42,8 @@ def _email(text: bytes, start: int, end: int) -> _Found:
     address = text[start:end]
     if address.startswith(b"git@") or address.endswith(_FILE_TYPES):
         return None
-    spelled = unescaped(address.decode(errors="replace")).replace("%40", "@").replace("%2B", "+")
+    spelled = unescapings(address.decode(errors="replace"))[-1]
+    spelled = spelled.replace("%40", "@").replace("%2B", "+")
     return start, end, b"EMAIL:" + spelled.casefold().encode(errors="replace")
 
 
@@ -201,6 +202,7 @@ class PersonalScanner(Scanner):
     def __init__(self, secrets: Scanner, digest: Digest | None) -> None:
         self._secrets, self._digest = secrets, digest
         self.known, self.lookahead = secrets.known, secrets.lookahead
+        self._clean = set()
         personal = _triggers()
         self.suspects = lambda text: secrets.suspects(text) or personal(text)
 

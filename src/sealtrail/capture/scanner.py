@@ -21,6 +21,7 @@ from sealtrail.capture.rules.structure import Changes
 from sealtrail.capture.rules.values import Span
 
 _PASSES = 4
+_SHORT = 400  # bytes
 _RULES = (*blocks.RULES, *commands.RULES, *assignments.RULES, *shapes.RULES)
 _IN_LINES = range(len(blocks.RULES))
 _IN_COMMAND = (
@@ -54,6 +55,27 @@ class Scanner:
         starts = [b"".join(b"\\x%02x" % byte for byte in start) for start in _starts(known)]
         # None means that a text, or a JSON document, holds no secret.
         self.suspects = any_of([*map(str.encode, _TRIGGERS), *starts])
+        self._clean: set[bytes] = set()
+
+    def is_clean(self, document: bytes) -> bool:
+        """Whether a JSON document plainly holds no secret.
+
+        RE2 lets other threads run, which costs far more than its scan. So short documents are
+        remembered: a decision's meta is the same for many calls, apart from a final number.
+        """
+        if len(document) > _SHORT:
+            return not self.suspects(document)
+        key = document.rstrip(b"0123456789}")
+        if len(document) - len(key) > 12:  # That might be a card's number.
+            key = document
+        if key in self._clean:
+            return True
+        if self.suspects(document):
+            return False
+        if len(self._clean) >= 1024:
+            self._clean.clear()
+        self._clean.add(key)
+        return True
 
     def knowing(self, more: frozenset[bytes]) -> Scanner:
         """A scanner for a few more values, without the cost of compiling one."""
@@ -64,7 +86,7 @@ class Scanner:
             return [*(hits or ()), _KNOWN] if any(start in text for start in starts) else hits
 
         twin = copy.copy(self)
-        twin.known, twin.suspects = self.known | more, suspects
+        twin.known, twin.suspects, twin._clean = self.known | more, suspects, set()
         twin.lookahead += max(map(len, more))
         return twin
 

@@ -39,6 +39,10 @@ class Snapshot:
         self.cut = self.redacted = self.lossy = self.dropped_items = False
         self.cut_texts: dict[int, str | memoryview] = {}
         self._scanner = scanner
+        self._last: tuple[object, str] = (
+            None,
+            "",
+        )  # A text that redaction makes too long is met twice.
 
     def take(self, value: object, limits: Limits) -> Any:
         self._limits = limits
@@ -132,7 +136,9 @@ class Snapshot:
     def _text(self, value: str | memoryview, floor: int) -> Any:
         room = self._left - floor
         if len(value) <= room:
-            text = self._redacted(value, len(value))
+            if self._last[0] is not value:
+                self._last = value, self._redacted(value, len(value))
+            text = self._last[1]
             if not self._cutting or len(encode(text)) <= room:
                 return self._spend(text)
         elif not self._cutting:

@@ -8,17 +8,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from shlex import quote
 from typing import Any, Protocol
 
 from sealtrail.capture import Capture
-from sealtrail.errors import Tampered
+from sealtrail.errors import BadInput, Tampered
 from sealtrail.trail.record import BODY, Draft, Record
 from sealtrail.trail.scan import Progress
 from sealtrail.trail.search import SAVED, forget_erased
 from sealtrail.trail.snapshot import Snapshot
 from sealtrail.trail.transaction import Transaction
 
-KEPT_KINDS = ("erasure", "policy")
 _PER_COMMIT = 5000
 _PER_QUERY = 400
 
@@ -37,6 +37,7 @@ class Erasable(Protocol):
     def draft(self) -> Callable[..., Draft]: ...
     def snapshot(self) -> AbstractContextManager[Snapshot]: ...
     def transact(self, work: Callable[[Transaction], Any]) -> Any: ...
+    def is_copy(self) -> bool: ...
     def scrub(self) -> None: ...
 
 
@@ -71,6 +72,14 @@ def erase(
 
     `progress` goes through the trail twice: once while choosing, and once while erasing.
     """
+    if not dry_run and trail.is_copy():
+        place = quote(trail.location)
+        raise BadInput(
+            f"{trail.location} looks like a copy: this machine last wrote that trail at another"
+            " place, and erasing here would leave the original unable to go on. To erase in the"
+            f" copy, first run `sealtrail restore {place}`. If the trail itself has moved here,"
+            " pass --moved, or call trail.ready() first."
+        )
     size, report = trail.size, progress or (lambda done, total: None)
     done, marked = Erasure(), bytearray()  # A byte for each record takes less than a set.
     runs, memories = set[str | None](), set[str | None]()

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from sealtrail.capture import MARK, PSEUDONYM, pseudonymized, unescaped
+from sealtrail.capture import MARK, PSEUDONYM, pseudonymized, unescapings
 from sealtrail.errors import KeyProblem, NoTrail
 from sealtrail.trail.record import BODY, Record
 
@@ -95,12 +95,9 @@ def _texts(value: Any) -> Iterator[str]:
             yield msgspec.json.encode(value).decode()
 
 
-def _readings(text: str) -> Iterator[str]:
-    yield text
-    if "\\" in text:
-        yield (text := unescaped(text))
-    if "%" in text:
-        yield unquote(text)
+def _readings(text: str) -> list[str]:
+    readings = unescapings(text)
+    return [*readings, unquote(readings[-1])] if "%" in text else readings
 
 
 def _fold(text: str) -> str:

@@ -10,19 +10,35 @@ import string
 from collections.abc import Iterator
 
 from sealtrail.capture.rules import names, values
-from sealtrail.capture.rules.values import GAP, MARK_BYTES, OPENING, QUOTE, Rule, Span, compiled
+from sealtrail.capture.rules.values import (
+    GAP,
+    MARK_BYTES,
+    OPENING,
+    QUOTE,
+    SPACE,
+    Rule,
+    Span,
+    compiled,
+)
 
 _SEPARATOR = (
     rf"(?:{QUOTE}\]?|\*\*|`)?{GAP}{{0,40}}"
-    r"(?:: ?(?i:str|string|secretstr) ?=|:\*\* |=>|:=|\?=|[:=]|%3[Dd])"
+    r"(?:: ?[\w&\[]{0,12}(?i:str(?:ing)?)\]?(?: \| None)? ?=|:\*\* |=>|:=|\?=|[:=]|%3[Dd])"
     rf"|\]=|%5[Dd]=|{QUOTE},"
 )
-_VERB = r" for [^\s:]+:|(?: for [^\s:]+)? (?:is|was|provided|(?:set |changed |reset )?to):?"
+_VERB = (
+    r"(?: is generated)? for [^\s:]+:|(?: for [^\s:]+)? "
+    r"(?:is|was|provided|(?:(?:has been |was |is )?(?:set|changed|reset) )?to|\|):?"
+)
 _SETTERS = "set|setx|setenv|config|add|put|env|arg"
+_DIRECTIVE = "requirepass|masterauth|bindpw|rootpw"
+_AFTER_USER = rf"(?:user|username|login) [^ ]+?{SPACE}+"
 
 # What plainly is no secret is refused here, so that it costs no turn of a loop in Python.
-_NOTHING_FOLLOWS = r"""[ \t]{0,40}(?:(?:\\{0,15}["'])?\[redacted\]|[a-z_]{1,32}:\s|null|none)"""
-_ASSIGNED = compiled(rf"({names.LAST_WORD})({_SEPARATOR})(?!{_NOTHING_FOLLOWS}(?![^\W_]))")
+_NOTHING_FOLLOWS = (
+    r"""[ \t]{0,40}(?:(?:\\{0,15}["'])?\[redacted\]|[a-z_]{1,32}:\s|(?:null|none)\b)"""
+)
+_ASSIGNED = compiled(rf"({names.LAST_WORD})({_SEPARATOR})(?!{_NOTHING_FOLLOWS})")
 _SPACED = compiled(rf"({names.LAST_WORD})((?:{_VERB})?)[ \t]{{1,40}}(?![-=:\s]|\[redacted)")
 
 _NAME_CHARACTERS = (string.ascii_letters + string.digits + "_.-").encode()
@@ -39,7 +55,7 @@ _TYPE = compiled(
 )
 _SCHEME = compiled(
     r"(?i:bearer|basic|token|digest|negotiate|ntlm|api-?key|bot|aws4-[\w-]+) +"
-    r"|[A-Z][A-Za-z-]{1,20} (?=[A-Za-z_-]{0,64}\d)(?=[\w.~+/=-]{20})"
+    r"|[A-Z][A-Za-z-]{1,20} (?=\[REDACTED\]|(?=[A-Za-z_-]{0,64}\d)[\w.~+/=-]{20})"
 )
 _SCALAR = compiled(r"""[^\s,\]})"'\\]{0,4096}""")
 _HEADER = compiled(r"""(?:[^\r\n"'\\]+|(?<==)"[^"\r\n]*"){0,4096}""")
@@ -63,11 +79,14 @@ _NOT_A_VALUE = compiled(
     r"(?i)(?:true|false|null|none|nil|undefined|yes|no|not|n/a|str|string|bytes|int|bool|any"
     r"|secretstr|optional|required|missing|invalid|incorrect|expired|unset|empty|a|an|the|this"
     r"|that|it|is|to|and|or|for|if|at|in|your|you|we|must|should|use|see|please|enter|field"
-    r"|i|pending|approved|denied|granted|declined|oauth2?|option|flag|[|>+-]*)\.?"
+    r"|i|pending|approved|denied|granted|declined|oauth2?|option|flag|too|rejected"
+    r"|raise|return|continue|break|[|>+-]*)\.?"
 )
 _MEMBER = compiled(r"""(?<![\w$-])([\w$-]{1,64})(?:\\{0,15}["'])? ?[:=] ?""")
 _FLAT_LIST = compiled(r"\[[^\[\]{}]*\]")
 _AFTER_SETTER = compiled(rf"(?i)(?:^|[\s:])(?:{_SETTERS})(?: -[\w-]+)* (?:\S*[/:])?\Z")
+_ENDS_WITH_USER = compiled(rf"{_AFTER_USER}\Z")
+_LAST_ON_LINE = compiled(r"""[^\s"\\]{1,256}(?:[\r\n"\\]|\Z)""")
 
 
 def _assigned(text: bytes) -> Iterator[Span]:
@@ -121,14 +140,14 @@ def _spaced(text: bytes) -> Iterator[Span]:
         verb, at = found[2], found.end()
         first = values.bare(text, at, within=64)
         is_everyday = names.EVERYDAY.fullmatch(name)
-        if not verb and (name[0] == "-" or (not is_everyday and _is_set(before, name))):
+        if not verb and (name[0] == "-" or (not is_everyday and _is_set(text, before, name, at))):
             is_secret = first not in (b"TOKEN", b"PASSWORD") and (
                 OPENING.match(text, at) or _is_value(text, at, first)
             )
         elif opening := OPENING.match(text, at):
             is_secret = (verb or not is_everyday) and not _closes_string(text, before, opening)
         else:
-            shortest = 6 if verb else 20 if is_everyday else 8
+            shortest = 6 if verb else 16 if is_everyday else 8
             is_secret = len(first) >= shortest and values.looks_random(first)
             is_secret = is_secret and _is_value(text, at, first) and not before.endswith(b"/")
             is_secret = is_secret or (name.lower().endswith("pin") and first.isdigit())
@@ -138,10 +157,16 @@ def _spaced(text: bytes) -> Iterator[Span]:
                 yield span
 
 
-def _is_set(before: bytes, name: str) -> bool:
-    """A word such as `set` comes first, and the name is a setting's, not a word of a sentence."""
+def _is_set(text: bytes, before: bytes, name: str, at: int) -> bool:
+    """Whether this is `config set name value`, or a line of a file with no `=` in its syntax."""
+    if " " in name or name.startswith(("set-", "get-")):
+        return False
+    if re.fullmatch(_DIRECTIVE, name):
+        return True
+    if _ENDS_WITH_USER.search(before) and _LAST_ON_LINE.match(text, at):
+        return before.rstrip(b" \t").endswith(b"\n")
     is_setting = not name.isalpha() or not name.islower() or b"config" in before.lower()
-    return is_setting and " " not in name and _AFTER_SETTER.search(before) is not None
+    return is_setting and _AFTER_SETTER.search(before) is not None
 
 
 def _str(text: bytes) -> str:
@@ -180,6 +205,8 @@ def _in_quotes(
     is_pair = separator.endswith(b",") and not name.startswith("--")
     if is_pair and not before.rstrip(b"\\\"'b#").endswith((b"(", b"[")):
         return None
+    if separator == b"=" and opening[2] == b"`":
+        return None  # A shell runs it.
     if not _NAME_QUOTE.match(separator) and _closes_string(text, before, opening):
         return None
     span = values.quoted(text, opening)
@@ -264,7 +291,8 @@ def _unquoted(
 
 
 SPACED = Rule(
-    rf"{names.ENDING}(?:{_VERB})?{GAP}+(?:[brufN]?{QUOTE}|`|[^ ]*[0-9]|Secret)"
+    rf"{names.ENDING}(?:{_VERB})?{GAP}+(?:[brufN]?{QUOTE}|`|[^ ]*{values.UNLIKE_A_WORD}|Secret)"
+    rf"|(?:{_DIRECTIVE}|{_AFTER_USER}{names.ENDING}){GAP}"
     rf"|(?:{values.WORD_START}-|(?i:{_SETTERS})(?: -[\w-]+)* )[^ ]*{names.ENDING}{GAP}",
     _spaced,
 )

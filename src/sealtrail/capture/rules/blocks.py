@@ -14,7 +14,6 @@ _HEADING = compiled(
 )
 _LINE = compiled(r"""\n(?:[\r ]*\n)*([ +-]*)((?:[^\r\n"]+|"(?![,}\]]|\Z)){0,256})\r*""")
 _ENTRY = compiled(r"[\w./-]{1,253}: +")
-_COMMAND_LINE = compiled(r"[.~]{1,2}/|[a-z]{2,16} +[-/.~]")
 _IS = rf"(?:{QUOTE})?: ?(?:{QUOTE})?"
 _KIND = rf"kind{_IS}Secret\b|type{_IS}(?:{KUBERNETES_TYPES})"
 _IS_KUBERNETES = compiled(_KIND)
@@ -64,7 +63,7 @@ def _under_names(text: bytes) -> Iterator[Span]:
             continue
         for _, start, done in _lines_under(text, heading.end(), len(heading[1])):
             if is_scalar:
-                if not _COMMAND_LINE.match(text, start):
+                if not values.COMMAND_LINE.match(text, start):
                     yield from filter(None, [values.unless_placeholder(text, start, done)])
                 continue
             at = values.end_of(_ENTRY, text, start)

@@ -17,7 +17,7 @@ _WORD = r" +[^\s-]\S{0,256}"
 _PROGRAMS = {
     "(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|az|acr|oc|cf) login": " -p[ =]?",
     "mysql[a-z]*|mariadb(?:-[a-z]+)?|7za?|unrar|rar": " -p",
-    "mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|useradd|usermod": " -p +",
+    "mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|twine|useradd|usermod": " -p +",
     "sshpass": "^ +(?:-v +)?-p ?",
     "redis-cli|valkey-cli|redis-benchmark": "(?: -a| (?i:auth)) +",
     "sqlcmd|bcp|osql|ipmitool|mosquitto_[ps]ub|zip|unzip": " -P ?",
@@ -26,6 +26,8 @@ _PROGRAMS = {
     "https?|xh": rf" -a{_USER}:",
     "smbclient|rpcclient": rf" -U{_USER}%",
     "sqlplus|expdp|impdp": r"^(?: -\w+)* +\w+/",
+    "xfreerdp": " /p:",
+    "snmp-server community": "^ +",
     "openssl": " -[kK] +| pass:",
     "ssh-keygen": " -[NP] +",
     "htpasswd": rf"^ +-\w*n\w*{_WORD} +|^ +-[^\Wn]*b[^\Wn]*{_WORD}{_WORD} +",
@@ -69,6 +71,11 @@ def _rule(program: str) -> Rule:
     return Rule(rf"""{WORD_START}(?:{words})(?:\.exe)?(?: |",")""", find)
 
 
+def _if_random(text: bytes, start: int, end: int) -> Span | None:
+    value = values.bare(text, start)
+    return (start, start + len(value)) if values.looks_random(value) else None
+
+
 _ECHO = r"""(?:echo|printf) (?:-n )?\\*["']?"""
 _PIPED = r"""([^\s"'\\|]+)\\*["']? ?\| ?"""
 
@@ -78,5 +85,8 @@ RULES = (
         rf"{_ECHO}{_PIPED}(?:sudo -S|[^\n|;&]*--(?:password-stdin|with-token|stdin))",
         values.unless_placeholder,
     ),
+    # Any other program, if the value could be nothing else.
+    shape(r" -u \S+ -p ([^\x00- :/\"'\\]{8,})(?: |$|\"|\\|\n)", _if_random),
+    shape(r"[a-z] login ([\w.-]{20,})", _if_random),
     shape(rf"{_ECHO}\w+:{_PIPED}(?:sudo )?chpasswd", values.unless_placeholder),
 )

@@ -60,7 +60,7 @@ _HARMLESS_VALUES = {
     r"|(?i:basic|bearer|oauth2?|oidc|saml|ldap|sso|jwt|token|api[_-]?key)"
     r"|(?!(?i:basic|bearer|token|digest) )[A-Za-z]+,?(?: [\w'#.,:$-]{1,15}){2,}",
     r"(?<![^ ])(?:old)?pwd": r"(?:~|[A-Z]:)?[/\\].*|[.~]",
-    r"(?<![^ ])pass": rf"{_STATUS}|\d{{1,3}}(?:\.\d+)?%?|(?i:yes|no|true|false)",
+    r"(?<![^ ])pass": rf"{_STATUS}|\d{{1,3}}(?:\.\d+)?%?|(?i:yes|no|true|false|test\w+)",
     r"pin": r"(?!\d{4,8}\Z).*",
     r"credentials|secrets": r"include|omit|same-origin|inherit",
     r"mnemonic": r"(?!(?:[a-z]+\s+){11}).*",

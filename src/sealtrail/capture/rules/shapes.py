@@ -49,8 +49,11 @@ _CARDS = {
     "Diners Club": r"3[068]\d\d(?:\d{10}|[ -]\d{6}[ -]\d{4})",
 }
 # Keys whose value names a field, and keys whose value is what that field holds.
-LABEL_KEYS = "name|key|field|id|type|loc|param|path|selector|locator|element|label|placeholder"
-VALUE_KEYS = "value|text|input|input_value|rejected_?value|keys|string"
+LABEL_KEYS = "name|key|field|id|type|param|path"
+VALUE_KEYS = "value|input_value|rejected_?value"
+# The same for a field on a page, or in a validation error.
+FIELD_KEYS = "selector|locator|xpath|element|label|placeholder|loc"
+TYPED_KEYS = f"{VALUE_KEYS}|text|input|keys"
 
 _BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_-"
 _BLOB = 256  # So much base64 around a key's prefix is data that holds it by chance.
@@ -59,7 +62,12 @@ _WITHIN_NUMBER = compiled(r"(?<=\d\.)|(?<=\d{4}[ -])")
 _PLAIN_PART = compiled(r"[A-Z]?[a-z]{0,15}|[A-Z]{1,15}|v?\d{1,4}")
 _PORT_OR_VARIABLE = compiled(r"\d{1,5}[/?#,].*|\$?\{\w+\}|\$[A-Z_]+|<\w+>|\*+")
 _ELEMENT_REST = compiled(r"[^<>]*>(?:<!\[CDATA\[(.{0,4096}?)\]\]>|([^<]*))</")
-_TO_VALUE = compiled(rf"(?s).*?(?i:{VALUE_KEYS})(?:{QUOTE})?(?: ?[:=] ?|>| \[| )")
+_TO_VALUE = compiled(
+    rf"(?s).*?(?i:{TYPED_KEYS}|string|content|default)(?:{QUOTE})?(?: *[:=] ?|>| \[| )(?![{{\[])"
+)
+_INSERT = rf"(?i:insert into) [^()]+\(([^()]*{names.ENDING}[^()]*)\){SPACE}*(?i:values)"
+_NEXT_ROW = compiled(r"\)?,\s*\(")
+_SQL_TOKEN = compiled(r"'((?:[^']+|''){0,256})'|[(),;]")
 
 
 def is_card(digits: bytes) -> bool:
@@ -133,11 +141,27 @@ def _beside_label(text: bytes, start: int, end: int) -> Span | None:
 
 def _echoed(text: bytes, start: int, end: int) -> Span | None:
     at = text.find(b"input_value=", end) + len(b"input_value=")
-    return (
-        None
-        if text.startswith((b"{", b"None"), at)
-        else _if_secret(text, end, values.word(text, at))
-    )
+    is_whole_input = text.startswith((b"{", b"None"), at)
+    return None if is_whole_input else _if_secret(text, end, values.word(text, at))
+
+
+def _inserted(text: bytes) -> Iterator[Span]:
+    """`INSERT INTO users (name, password) VALUES ('app', '…')`"""
+    at = 0
+    while found := _compiled(_INSERT).search(text, at):
+        columns = [name.strip(' \r\n"`[]\\') for name in found[1].decode("latin-1").split(",")]
+        at, depth, column = found.end(), 0, 0
+        for token in _SQL_TOKEN.finditer(text, at):
+            at, depth = token.end(), depth + (token[0] == b"(") - (token[0] == b")")
+            if token[0] == b"," and depth == 1:
+                column += 1
+            elif token[1] is not None and depth and column < len(columns):
+                span = values.unless_placeholder(text, *token.span(1))
+                if span and names.is_secret(columns[column], token[1].decode("latin-1")):
+                    yield span
+            elif token[0] == b";" or (not depth and not _NEXT_ROW.match(text, token.start())):
+                break
+            column = column if depth else 0
 
 
 @cache
@@ -172,6 +196,17 @@ _NOT_BLANK = r"""[^\x00- "'\\]"""
 _LOGIN = r"(?:NetworkCredential|HTTP(?:Basic|Digest)Auth|BasicAuth|\.login|auth ?= ?)"
 _FILL = r"(?:fill|type|send_keys|sendKeys|setValue)"
 
+
+def _labelled(keys: str) -> str:
+    """As in `name="password` or `"loc": ["body", "password`."""
+    return rf"(?i:{keys})(?:{QUOTE})?(?: ?[:=] ?|>| )[\[(]?(?:{QUOTE}|[\w#./:-]|, )*{_NAMED}"
+
+
+def _then(keys: str) -> str:
+    """One of these keys follows, in the same tag or object, or on the next line."""
+    return rf"(?:{QUOTE}{_SAME_TAG}*?)?{SPACE}*(?:{QUOTE})?(?i:{keys})(?:{QUOTE})? ?[:=]"
+
+
 RULES = (
     shape(f"{WORD_START}({'|'.join(_PROVIDER_KEYS.values())})", _unless_in_blob),
     shape(rf"{WORD_START}(sk-[\w-]{{16,}})", _unless_words),
@@ -192,16 +227,20 @@ RULES = (
     # Markup, and a field's name beside its value
     shape(rf"<[\w:.-]*{_NAMED}(?: [^<>]*)?>[^<]*(?:<!\[CDATA\[|</)", _in_element),
     shape(rf"{names.ENDING}&(?:quot|#34|#39|#x27);: ?&[#\w]{{3,4}};([^&]+)"),  # JSON in HTML
+    shape(_labelled(LABEL_KEYS) + _then(VALUE_KEYS), _beside_label),
+    shape(_labelled(FIELD_KEYS) + _then(TYPED_KEYS), _beside_label),
+    shape(rf"<meta {_labelled('name')}{QUOTE} content=", _beside_label),
+    shape(rf"{_labelled(LABEL_KEYS)}</\w+>{SPACE}*<(?:value|string)>", _beside_label),
+    shape(rf"{_labelled(LABEL_KEYS)}(?:{QUOTE}: rejected value \[| --value )", _beside_label),
     shape(
-        rf"""(?i:{LABEL_KEYS})(?:{QUOTE})?(?: ?[:=] ?|>| )[\[(]?(?:{QUOTE}|[\w#./:-]|, )*{_NAMED}"""
-        rf"(?:(?:{QUOTE}{_SAME_TAG}*?)?{SPACE}*(?:{QUOTE})?\b(?i:{VALUE_KEYS})(?:{QUOTE})? ?[:=]"
-        rf"|</\w+>{SPACE}*<(?:value|string)>|{QUOTE}: rejected value \[| --value )",
-        _beside_label,
+        rf"<(?:property|string|entry|param|setting) {_labelled('name|key')}{QUOTE}>", _in_element
     ),
     shape(rf"""value={QUOTE}([^"'\\]+){QUOTE}[^<>]* (?:type|name)={QUOTE}password""", _password),
     shape(rf"{names.ENDING}[\])\\\"']*\)\.{_FILL}(\(){QUOTE}", _next_word),
     shape(rf"""{_FILL}\({QUOTE}[^\n,]*(?i:passw|pwd)[^\n,]*(, ?){QUOTE}""", _next_word),
     shape(rf"""{_LOGIN}\((?:{QUOTE})?[\w.@+-]+(?:{QUOTE})?(, ?){QUOTE}""", _next_word),
+    shape(rf"getConnection\([^,\n]+, ?[^,\n]+(, ?){QUOTE}", _next_word),
+    shape(rf"(?:set|with)_?[A-Za-z]*{names.ENDING}(\(){QUOTE}", _next_word),
     # Validation errors
     shape(rf"{_NAMED}(?:\n|\\+n)  (?:[^\n\\]|\\+[^n\\])*?\[type=\w+, input_value=", _echoed),
     # Pydantic shortens a long input in the middle, which can take the name and leave the secret.
@@ -214,6 +253,8 @@ RULES = (
         _password,
     ),
     # Databases and configuration files
+    Rule(_INSERT, _inserted),
+    shape(rf"variable {QUOTE}\w*{_NAMED}{QUOTE} \{{[^{{}}]*default *= ", _beside_label),
     shape(rf"(?i:identified (?:with \w+ )?by) (?:PASSWORD )?(){QUOTE}", _next_word),
     shape(r"(?i:(?:create|alter) user \S+ identified by) ()\w", _next_word),
     shape(rf"(?i:set password for \S+ ?= ?|password ?\(|crypt\()(){QUOTE}", _next_word),

@@ -10,7 +10,7 @@ from typing import Any
 
 from sealtrail.capture.rules import names, values
 from sealtrail.capture.rules.blocks import KUBERNETES_TYPES
-from sealtrail.capture.rules.shapes import LABEL_KEYS, VALUE_KEYS, is_card
+from sealtrail.capture.rules.shapes import FIELD_KEYS, LABEL_KEYS, TYPED_KEYS, VALUE_KEYS, is_card
 from sealtrail.capture.rules.values import MARK, Span
 from sealtrail.fields import fields_of, with_fields
 
@@ -20,19 +20,20 @@ Changes = dict[int, object]
 _LARGEST_DESCRIPTION = 64  # keys
 _LARGEST_LABELLED = 16  # keys
 _LONGEST_COMMAND = 256  # words
-_FIELD_ON_PAGE = "selector|locator|element|label|placeholder|xpath"
 _TYPED_SECRET = r"(?i:passw|pwd|passcode|passphrase|cvv|cvc|api.?key|secret)"
 
 _is_label = re.compile(rf"(?i)\w*(?:{LABEL_KEYS})").fullmatch
-_is_field_on_page = re.compile(rf"(?i)\w*(?:{_FIELD_ON_PAGE})").fullmatch
+_is_field = re.compile(rf"(?i)\w*(?:{FIELD_KEYS})").fullmatch
 _is_value = re.compile(rf"(?i)(?:parameter)?(?:{VALUE_KEYS})").fullmatch
+_is_typed = re.compile(rf"(?i){TYPED_KEYS}").fullmatch
+_is_sentence = re.compile(r"[A-Z][a-z]*(?: [\w,]{1,15}){2,}\.").fullmatch
 _takes_secret = re.compile(_TYPED_SECRET).search
 _is_kubernetes_type = re.compile(KUBERNETES_TYPES).fullmatch
 _may_hold_card = re.compile(r"(?i)card|number|\b(?:cc|pan)\b").search
 
 TRIGGERS = (
     rf'{names.ENDING}[ :]*"[:,}}\]]',  # a key, half of a pair, a label, or an option in a list
-    rf'(?i:{_FIELD_ON_PAGE})":"(?:[^"\\]|\\.)*{_TYPED_SECRET}',
+    rf'(?i:{FIELD_KEYS})":"(?:[^"\\]|\\.)*{_TYPED_SECRET}',
 )
 """These match the JSON of any data in which this module finds a secret that no rule would."""
 
@@ -40,12 +41,12 @@ TRIGGERS = (
 def in_mapping(items: Sequence[tuple[Any, Any]]) -> Changes:
     changes: Changes = {}
     keys = [key if type(key) is str else _as_name(key) for key, _ in items]
-    label = _label(keys, items) if len(items) <= _LARGEST_LABELLED else None
+    label, holds_value = _label(keys[:_LARGEST_LABELLED], items)
     for index, (key, (_, item)) in enumerate(zip(keys, items, strict=True)):
         new = item
         if names.may_name_secret(key):
             new = _under(key, item)
-        elif label and _is_value(key):
+        elif label and holds_value(key):
             new = item if fields_of(item) is not None else _under(label, item)
         elif key in ("data", "stringData", "string_data") and _is_kubernetes_secret(items):
             new = _without_members(item, lambda key, member: True)
@@ -111,17 +112,21 @@ def _introduces_secret(name: str, may_be_pair: bool) -> bool:
     return may_be_pair or "-" in name or name.lower() == "authorization"
 
 
-def _label(keys: list[str], items: Sequence[tuple[Any, Any]]) -> str | None:
-    """The secret-like name in `{"name": "DB_PASSWORD", "value": …}`, or in a form's field."""
-    for key, (_, item) in zip(keys, items, strict=True):
+def _label(
+    keys: list[str], items: Sequence[tuple[Any, Any]]
+) -> tuple[str, Callable[[str], object]]:
+    """The secret-like name in `{"name": "DB_PASSWORD", "value": …}`, and its value's keys."""
+    for key, (_, item) in zip(keys, items, strict=False):
         if key == "loc" and type(item) in (list, tuple) and item:  # pydantic's errors
-            item = item[-1]
-        if type(item) is str and len(item) < 256 and _is_label(key):
-            if _is_field_on_page(key) and _takes_secret(item):
-                return "password"
-            if names.may_name_secret(item) and not (key == "type" and item != "password"):
-                return item
-    return None
+            item = item[-1] if type(item[-1]) is str and names.may_name_secret(item[-1]) else None
+        if type(item) is not str or len(item) > 256:
+            continue
+        is_named = names.may_name_secret(item)
+        if (is_named or _takes_secret(item)) and _is_field(key):
+            return item if is_named else "password", _is_typed
+        if is_named and _is_label(key) and (key != "type" or item == "password"):
+            return item, _is_value
+    return "", _is_value
 
 
 def _is_kubernetes_secret(items: Sequence[tuple[Any, Any]]) -> bool:
@@ -136,6 +141,8 @@ def _under(name: str, value: object) -> object:
     """A value under a secret-like name, as it may be kept."""
     if isinstance(value, str | int | float):
         return hidden(value) if names.is_secret(name, _as_text(value)) else value
+    if type(value) is list and all(type(item) is str and _is_sentence(item) for item in value):
+        return value  # A form's errors, by field.
     keys = islice(fields_of(value) or (), _LARGEST_DESCRIPTION)
     if any(names.describes(_as_name(key)) for key in keys):
         return _without_members(

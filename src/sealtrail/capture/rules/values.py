@@ -27,6 +27,7 @@ QUOTE = r"""\\{0,15}["']"""
 GAP = r"(?:[ \t]|\\{1,8}t)"
 SPACE = r"(?:\s|\\{1,8}[nrt])"
 WORD_START = r"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u[0-9a-f]{4}|\\x[0-9a-f]{2}|%[0-9A-F]{2})"
+UNLIKE_A_WORD = r"(?:[0-9]|[!#%^*+@][A-Za-z]|[a-z][A-Z]+[a-z]?[A-Z])"
 
 
 def compiled(pattern: str) -> re.Pattern[bytes]:
@@ -52,12 +53,15 @@ _PLACEHOLDER = compiled(
     r"(?:\[REDACTED\]|\*+|\.{3}|\$[A-Z_]+|\$\d|\$?\{\{? ?[A-Za-z_.]+ ?\}?\}?|<[A-Za-z_ -]+>"
     r"|%[A-Z_]+%|%s|\?|\(optional\)|\[\]|\{\}|)\s*"
 )
-_RANDOM = compiled(r"(?!\d+-[a-z]+|[A-Z_]+=|[./~]|\w+://)(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])\S{6,}")
+_RANDOM = compiled(
+    rf"(?!\d+-[a-z]+|[A-Z_]+=|[./~]|\w+://|[a-z_]+\(\d)(?=\S*{UNLIKE_A_WORD})(?=\S*[A-Za-z])\S{{6,}}"
+)
 # A command that runs although it stands within a value, or that follows a stray quote or bracket.
 _COMMAND = compiled(
     r"(\$\([ a-z./~][^()\n]*(?:\([^()\n]*\)[^()\n]*)*\)?|`[a-z./~][^`\n]*`)"
     r"|(?:;|&&|\|\|?)(?: +(?:[a-z][\w.-]{1,32}(?![^\s;])|[.~]{0,2}/)|[a-z]{2,32} |\./)"
 )
+COMMAND_LINE = compiled(r"[.~]{1,2}/|[a-z]{2,16} +[-/.~]")
 
 
 def end_of(pattern: re.Pattern[bytes], text: bytes, at: int) -> int:
@@ -82,7 +86,9 @@ def word(text: bytes, at: int) -> tuple[int, int] | None:
 
 
 def quoted(text: bytes, opening: re.Match[bytes]) -> tuple[int, int] | None:
-    return unless_placeholder(text, opening.end(), _closing_quote(text, opening))
+    start, end = opening.end(), _closing_quote(text, opening)
+    is_command = opening[2] == b"`" and COMMAND_LINE.match(text, start, end)
+    return None if is_command else unless_placeholder(text, start, end)
 
 
 def unless_placeholder(text: bytes, start: int, end: int) -> tuple[int, int] | None:
@@ -90,7 +96,7 @@ def unless_placeholder(text: bytes, start: int, end: int) -> tuple[int, int] | N
 
 
 def looks_random(value: bytes) -> bool:
-    """Letters and digits together, and not a path or a size."""
+    """Letters mixed with digits or signs, and not a path or a size."""
     return _RANDOM.fullmatch(value, 0, 256) is not None
 
 
