@@ -1,6 +1,7 @@
 """What a trail's writers do for its witnesses, unasked."""
 
 import asyncio
+import random
 import socket
 import threading
 import time
@@ -13,6 +14,7 @@ from support.witnesses import submitters_ended, until, witness_in
 
 from sealtrail import Trail
 from sealtrail.errors import BadInput, KeyProblem
+from sealtrail.evidence import with_witnesses
 from sealtrail.proof.cosignature import Cosignature, Submission, WitnessKey
 from sealtrail.proof.note import Signer
 from sealtrail.trail import witness_submitter
@@ -267,3 +269,28 @@ def test_choosing_witnesses(path, tmp_path):
         with pytest.raises(BadInput, match="no witness of this trail"):
             trail.witnesses.remove(key)
         assert len(trail.witnesses.status()) == 15
+
+
+def test_writers_that_are_killed_never_look_like_a_rewrite(location, witness):
+    program = f"""{PATIENT}
+witness_submitter.INTERVAL_SECONDS = witness_submitter._TICK_SECONDS = 0.002
+while True:
+    trail.log("note")
+    print(trail.witnesses.status()[0].size, flush=True)
+"""
+    chance = random.Random(8)
+    with Trail(location) as trail:
+        witness.watch(trail)
+        trail.close()
+        for _ in range(3):
+            writers = [start_python(program, location) for _ in range(2)]
+            for writer in writers:
+                cosigned, wanted = set(), chance.randrange(3, 8)
+                while len(cosigned) < wanted:
+                    cosigned.add(int(writer.stdout.readline()))
+                writer.kill()
+                writer.communicate()
+        assert [(each.failure, each.behind) for each in trail.witnesses.sync()] == [(None, 0)]
+        assert not any(trail.query("witness.failure"))
+        assert witness.folder.conflicts(trail.checkpoint().origin) == []
+        assert with_witnesses(trail.verify(), trail, witness.key, witness.url).intact
