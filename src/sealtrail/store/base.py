@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -88,9 +87,9 @@ class Store(Readable):
     def close(self) -> None:
         """Let go of every idle connection. The next use opens a new one."""
 
+    @abstractmethod
     def wait(self, timeout: float) -> None:
         """Return when the trail may have grown, and within `timeout` seconds."""
-        time.sleep(min(timeout, 0.025))
 
     def _altered(self, faults: list[str]) -> Tampered:
         return Tampered(f"{self.location} was altered: {faults[0]}. Run `sealtrail verify` on it.")

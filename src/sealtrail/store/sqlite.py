@@ -18,6 +18,8 @@ from sealtrail.store.sqlite_layout import MIGRATION, SCHEMA
 from sealtrail.store.sqlite_session import FAILURES, SqliteSession, explain
 
 _READERS = 12
+_POLL_SECONDS = 0.04
+_RECHECK_SECONDS = 1.0
 _SETTLE_SECONDS = 0.1  # Enough for a query to end, and little for an event loop to lose.
 _LAST_WAIT_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 1.0
@@ -31,6 +33,8 @@ class SqliteStore(Store):
         self._writer: Connection | None = None
         self._readers: list[Connection] = []
         self._turns = Turns(_READERS)
+        self._waiter = threading.local()
+        """The head that ended each thread's last wait."""
         self._held_up = False
         """A read has outlasted a wait for it, so the next would be in vain too."""
         self._settler: threading.Thread | None = None
@@ -233,6 +237,17 @@ class SqliteStore(Store):
                 time.sleep(0.01)
         finally:
             session.execute(f"PRAGMA busy_timeout = {self.patience * 1000:.0f}")
+
+    def wait(self, timeout: float) -> None:
+        deadline = time.monotonic() + min(timeout, _RECHECK_SECONDS)
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, _POLL_SECONDS))
+            heads = None
+            with suppress(SealtrailError), self.reading() as session:  # The caller will meet it.
+                heads = session.heads()
+            if heads is None or heads != getattr(self._waiter, "heads", None):
+                self._waiter.heads = heads
+                return
 
     def close(self) -> None:
         with suppress(SealtrailError):  # A log left behind would be replayed over a restored copy.

@@ -9,28 +9,19 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from sealtrail.errors import StorageError, Tampered
 from sealtrail.store.search import EVERYTHING, Clauses, IndexRow, SearchIndex, listed
-
-if TYPE_CHECKING:
-    from sealtrail.store.sqlite_session import SqliteSession
-
-_TABLE = (
-    "CREATE TABLE memories"
-    " (idx INTEGER PRIMARY KEY, importance REAL, length INTEGER, labels TEXT, terms TEXT)"
+from sealtrail.store.sqlite_layout import (
+    BY_IMPORTANCE,
+    MEMORIES,
+    SEARCH_SCHEMA,
+    SEARCH_TABLES,
+    SHADOW_TABLES,
 )
-_BY_IMPORTANCE = "CREATE INDEX by_importance ON memories (importance)"
-SEARCH_SCHEMA = [
-    _TABLE,
-    _BY_IMPORTANCE,
-    "CREATE VIRTUAL TABLE memory_words USING"
-    " fts5(tokens, content='', tokenize=ascii, detail=none, columnsize=0)",
-]
-SHADOW_TABLES = {"memory_words_config": 2, "memory_words_data": 2, "memory_words_idx": 3}
-"""FTS5's own tables, whose SQL is SQLite's to word, and how many columns each has."""
-SEARCH_TABLES = {"memories", "memory_words", *SHADOW_TABLES}
+from sealtrail.store.sqlite_session import SqliteSession
+
 _BITS = 40  # The key of a row's terms has its length above so many bits, and `_LAST - idx` in them.
 _LAST = 2**_BITS - 1
 _FILED = (
@@ -83,9 +74,9 @@ class SqliteIndex(SearchIndex):
         for statement in (
             "ALTER TABLE memories RENAME TO old_memories",
             "DROP INDEX IF EXISTS by_importance",
-            _TABLE,
+            MEMORIES,
             "INSERT INTO memories SELECT * FROM old_memories",
-            _BY_IMPORTANCE,
+            BY_IMPORTANCE,
             "DROP TABLE old_memories",
             "INSERT INTO memory_words (memory_words) VALUES ('delete-all')",
             _FILE.format("1"),
