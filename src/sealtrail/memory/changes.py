@@ -219,13 +219,13 @@ def log_reads(
         here = identity == trail.store.identity
         for place, item in enumerate(items, 1):
             elsewhere = {} if here else {"trail": trail.location, "record": item.index}
-            run.trail.log(
+            read = run.trail.draft(
                 READ,
                 {"query": query} if query else None,
                 name=item.id,
                 meta={"via": via, "rank": place, **elsewhere},
                 run=run,
                 about=item.index if here else None,
-                wait=False,
                 **author._asdict(),
             )
+            run.trail.queue(read)

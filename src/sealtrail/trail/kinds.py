@@ -15,7 +15,7 @@ _OWN_KINDS = frozenset(
         *("decision", "once.result", "stop", "resume", "policy", "policy.publish"),
         *("mcp.server", "mcp.tool", "mcp.accept"),
         *("erasure", "manifest", "handoff", "timestamp"),
-        *("memory.save", "memory.update", "memory.delete"),
+        *("memory.save", "memory.update", "memory.delete", "memory.read"),
         *("trail.start", "trail.restore", "trail.lost", "run.abandon", *KEY_KINDS),
     }
 )
