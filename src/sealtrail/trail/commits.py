@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 QUEUE_RECORDS = 4096
 QUEUE_BYTES = 16 * 1024 * 1024
 QUEUE_SECONDS = 0.05
+_BULK_RECORDS = 1024
 
 Item = Draft | Job
 
@@ -96,8 +97,11 @@ class CommitQueue:
 
     def put(self, draft: Draft) -> None:
         """Queue a record. Raises, without queueing it, while earlier ones cannot be written."""
-        if self._failed or len(self._waiting) >= QUEUE_RECORDS or self._bytes >= QUEUE_BYTES:
+        waiting = len(self._waiting)
+        if self._failed or waiting >= QUEUE_RECORDS or self._bytes >= QUEUE_BYTES:
             self.flush()
+        elif waiting == _BULK_RECORDS:  # The database then works while the caller goes on.
+            self._hurry.put(True)
         self._waiting.append(draft)
         self._bytes += len(draft.body)
         if self._background is None:
