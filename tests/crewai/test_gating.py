@@ -376,7 +376,7 @@ def test_nothing_runs_after_the_engine_fails(each_desk, trail, monkeypatch):
     assert each_desk.paid == []
 
 
-@pytest.mark.parametrize("method", ["log", "transact"])
+@pytest.mark.parametrize("method", ["queue", "transact"])
 def test_a_late_recording_failure_carries_the_output(desk, trail, monkeypatch, method):
     crew = desk.crew(task_callback=lambda _: break_writes(monkeypatch, trail, method))
     with pytest.raises(RecordingFailed) as raised:

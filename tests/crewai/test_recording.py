@@ -82,8 +82,9 @@ def test_names_hold_no_input_over_kickoffs_and_copies(desk, trail):
     crew.copy().copy().kickoff({"customer": "Initech"})
 
     assert {(r.actor, r.name) for r in trail.query(kind="task.start")} == {
-        ("{customer} Helper", "Refund {customer}")
+        ("{customer} Helper", "task 1")
     }
+    assert contents(trail, "task.start")[1]["name"] == "Refund {customer}"
     assert "Globex" in contents(trail, "task.start")[1]["description"]
     assert not any("Globex" in f"{r.actor}{r.name}{r.meta}" for r in trail.query())
 

@@ -9,7 +9,7 @@ from support.gating import ALLOW, allowed, gate_with, limit, payer
 
 from sealtrail import Denied, Trail
 from sealtrail.gate import Call, usage
-from sealtrail.gate.unsealed import MemoryState
+from sealtrail.gate.no_trail import MemoryState
 from sealtrail.gate.window import SECOND, Window
 
 
@@ -121,7 +121,7 @@ SMALL, LARGE = "when { context.args.amount < 50 }", "when { context.args.amount 
     ("before", "after"),
     [
         ({}, {"when": SMALL}),
-        ({}, {"name": "renamed"}),
+        ({}, {"name": None}),
         ({"name": None}, {"name": None}),
         ({"name": None}, {"name": None, "when": SMALL}),
         ({"name": None}, {"when": SMALL}),

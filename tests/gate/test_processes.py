@@ -212,7 +212,7 @@ def test_an_edited_row_or_a_logged_answer_approves_nothing(path):
         call = aside(pay, 500)
         [request] = requests(trail)
         meta = {"request": request.id, "verdict": "approved"}
-        trail.log("approval.answer", outcome="allow", about=request.index, meta=meta)
+        trail.queue(trail.draft("approval.answer", outcome="allow", about=request.index, meta=meta))
         assert pending(trail) == [request]
         forged = """replace(CAST(node AS TEXT), '"verdict":null', '"verdict":"approved"')"""
         edit(path, f"UPDATE state SET node = CAST({forged} AS BLOB) WHERE path = 'approval/'")

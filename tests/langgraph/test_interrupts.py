@@ -115,7 +115,7 @@ CLEAR = [True, "yes", " Approve\n", {"approved": True}, Answer(True)]
 UNCLEAR = [
     *[False, "no", "", "yes, but halve it", "false", 1, [True], object()],
     *[{"approved": "false"}, {"approved": 1}, {"ok": True}, Answer("no")],
-    {"approved": True, "args": {"amount": 1}},
+    {"approved": True, "only_if": "in stock"},
 ]
 
 

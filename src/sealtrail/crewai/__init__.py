@@ -10,6 +10,6 @@ from sealtrail.crewai.version import require_crewai
 
 require_crewai()
 
-from sealtrail.crewai.api import governed, instrument, last_run  # noqa: E402
+from sealtrail.crewai.api import governed, install, instrument, last_run  # noqa: E402
 
-__all__ = ["governed", "instrument", "last_run"]
+__all__ = ["governed", "install", "instrument", "last_run"]

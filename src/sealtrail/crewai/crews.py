@@ -12,10 +12,10 @@ from typing import Any
 from crewai import Agent, BaseLLM, Crew, Task
 from crewai.tools import BaseTool
 
+from sealtrail.adapter import Location
 from sealtrail.crewai.api import instrument
 from sealtrail.errors import BadInput
 from sealtrail.gate import Gate
-from sealtrail.gate.options import Location
 from sealtrail.policy import Policy
 from sealtrail.trail import Trail
 

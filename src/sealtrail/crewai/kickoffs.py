@@ -12,15 +12,14 @@ from crewai import Crew
 from crewai.state import runtime
 from crewai.types.streaming import StreamingOutputBase, StreamSessionBase
 
+from sealtrail.adapter import Context, Options, Original, context_for, current_context
 from sealtrail.capture import concealing
 from sealtrail.crewai.names import restore_names_and_marks, save_names_and_marks, saved, tools_of
-from sealtrail.crewai.scope import Scope, current_scope, moved_to, scope_around
-from sealtrail.crewai.seams import notes, seam
-from sealtrail.crewai.session import Kickoff, running
+from sealtrail.crewai.patches import notes, wrap
+from sealtrail.crewai.runs import Kickoff, kicked_off
+from sealtrail.crewai.state import entered, state_of
 from sealtrail.crewai.workers import in_own_thread, may_wait, own_asyncio
 from sealtrail.errors import BadInput
-from sealtrail.gate.options import Options
-from sealtrail.gate.seams import Original
 from sealtrail.trail import Run
 
 _BINDING = "_sealtrail"
@@ -61,15 +60,16 @@ def _hand_on(source: Crew, copy: Crew) -> None:
 def _kickoff(crew: Crew, inputs: Any, *, streams: bool) -> Iterator[Kickoff]:
     kickoff, binding = Kickoff(crew, inputs), binding_of(crew)
     options = binding.options if binding else None
-    scope = scope_around(options)
+    context = context_for(options)
+    state = state_of(context)
     # A subclass's `kickoff` calls its parent's; a stream calls `kickoff` again when iterated.
-    is_open = scope is not None and scope.crew is crew and scope.tool is None
-    if is_open or streams or not (binding or scope):
-        with moved_to(scope):
+    is_open = state.crew is crew and state.tool is None
+    if is_open or streams or not (binding or context.frames):
+        with context.entered():
             yield kickoff
         return
-    with concealing(inputs or crew._inputs), running(options, kickoff) as run:
-        if binding:
+    with concealing(inputs or crew._inputs), kicked_off(options, kickoff) as run:
+        if binding and run:
             binding.started(run)
         yield kickoff
 
@@ -78,48 +78,50 @@ def _inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return args[0] if args else kwargs.get("inputs")
 
 
-@seam(Crew, "kickoff")
+@wrap(Crew, "kickoff")
 def _start(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
     with _kickoff(crew, _inputs(args, kwargs), streams=crew.stream) as kickoff:
         kickoff.output = original(crew, *args, **kwargs)
     return kickoff.output
 
 
-@seam(Crew, "akickoff")
+@wrap(Crew, "akickoff")
 async def _start_async(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
     with _kickoff(crew, _inputs(args, kwargs), streams=crew.stream) as kickoff:
         kickoff.output = await original(crew, *args, **kwargs)
     return kickoff.output
 
 
-@seam(Crew, "replay")
+@wrap(Crew, "replay")
 def _replay(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
     with _kickoff(crew, _inputs(args[1:], kwargs), streams=False) as kickoff:
         kickoff.output = original(crew, *args, **kwargs)
     return kickoff.output
 
 
-@seam(own_asyncio(crewai.crew), "to_thread")
+@wrap(own_asyncio(crewai.crew), "to_thread")
 async def _start_in_thread(original: Original, work: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`kickoff_async`, streamed or not, sends `kickoff` to a thread."""
     if isinstance(crew := getattr(work, "__self__", None), Crew):
-        binding, scope = binding_of(crew), current_scope()
-        gates = [*(scope.gates if scope else ()), *([binding.options.gate] if binding else ())]
+        binding, context = binding_of(crew), current_context()
+        gates = context.gates if context else []
+        gates += [binding.options.gate] if binding else []
         if gates and may_wait(gates, [*tools_of(crew), *crew.tasks]):
             original = in_own_thread
     return await original(work, *args, **kwargs)
 
 
-@seam(crewai.crew, "prepare_kickoff")
+@wrap(crewai.crew, "prepare_kickoff")
 def _refuse_ungoverned(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
     """Every start of a crew comes here, also one that went round the wrappers above."""
-    scope = current_scope()
-    if binding_of(crew) and not (scope and scope.crew is crew):
+    context = current_context()
+    if binding_of(crew) and not (context and state_of(context).crew is crew):
         raise BadInput(
             "This crew is instrumented, but was started in a way that sealtrail cannot follow. "
             "Call crew.kickoff() after instrument(), and give each thread its own crew.copy()."
         )
-    if scope is None and saved(crew).get(_HAD_POLICY):
+    governed = context and (context.governed_runs or context.enforced)
+    if not governed and saved(crew).get(_HAD_POLICY):
         raise BadInput(
             "This crew comes from a checkpoint of one that ran under a policy. "
             "Call instrument(crew, trail, policy) on it before you start it."
@@ -127,24 +129,24 @@ def _refuse_ungoverned(original: Original, crew: Crew, /, *args: Any, **kwargs: 
     return original(crew, *args, **kwargs)
 
 
-@seam(Crew, "copy")
+@wrap(Crew, "copy")
 def _copy(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
     copy = original(crew, *args, **kwargs)
     _hand_on(crew, copy)
     return copy
 
 
-@seam(runtime, "_sync_checkpoint_fields")
+@wrap(runtime, "_sync_checkpoint_fields")
 def _save(original: Original, entity: object, /) -> None:
     """`Crew.from_checkpoint()` has only the file to go by."""
     original(entity)
-    if isinstance(entity, Crew) and ((binding := binding_of(entity)) or current_scope()):
+    if isinstance(entity, Crew) and ((binding := binding_of(entity)) or current_context()):
         save_names_and_marks(entity)
         if binding:
-            saved(entity)[_HAD_POLICY] = binding.options.enforces
+            saved(entity)[_HAD_POLICY] = binding.options.gate.enforces
 
 
-@seam(crewai.crew, "apply_checkpoint")
+@wrap(crewai.crew, "apply_checkpoint")
 def _restore(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
     """`kickoff(from_checkpoint=...)` runs a new crew, built from the file, in place of `crew`."""
     restored = original(crew, *args, **kwargs)
@@ -152,35 +154,35 @@ def _restore(original: Original, crew: Crew, /, *args: Any, **kwargs: Any) -> An
         return None
     _hand_on(crew, restored)
     restore_names_and_marks(crew, restored)
-    if (scope := current_scope()) and scope.crew is crew:
-        scope.crew = restored
+    if (context := current_context()) and (state := state_of(context)).crew is crew:
+        state.crew = restored
     return restored
 
 
-@seam(StreamingOutputBase, "__init__")
-@seam(StreamSessionBase, "__init__")
+@wrap(StreamingOutputBase, "__init__")
+@wrap(StreamSessionBase, "__init__")
 def _stream(original: Original, stream: Any, /, *args: Any, **kwargs: Any) -> None:
     """A stream's work starts where it is first iterated, which may be outside its `with` block."""
     original(stream, *args, **kwargs)
-    if scope := current_scope():
+    if context := current_context():
         if stream._sync_iterator is not None:
-            stream._sync_iterator = _iterate_in(scope, stream._sync_iterator)
+            stream._sync_iterator = _iterate_in(context, stream._sync_iterator)
         if stream._async_iterator is not None:
-            stream._async_iterator = _aiterate_in(scope, stream._async_iterator)
+            stream._async_iterator = _aiterate_in(context, stream._async_iterator)
 
 
-def _iterate_in(scope: Scope, chunks: Any) -> Iterator[Any]:
+def _iterate_in(context: Context, chunks: Any) -> Iterator[Any]:
     with closing(chunks):
-        with _back_in(scope):
+        with _back_in(context):
             first = next(chunks, None)
         if first is not None:
             yield first
             yield from chunks
 
 
-async def _aiterate_in(scope: Scope, chunks: Any) -> AsyncIterator[Any]:
+async def _aiterate_in(context: Context, chunks: Any) -> AsyncIterator[Any]:
     async with aclosing(chunks):
-        with _back_in(scope):
+        with _back_in(context):
             first = await anext(chunks, None)
         if first is not None:
             yield first
@@ -188,8 +190,9 @@ async def _aiterate_in(scope: Scope, chunks: Any) -> AsyncIterator[Any]:
                 yield chunk
 
 
-def _back_in(scope: Scope) -> AbstractContextManager[Any]:
-    if obstacle := scope.obstacle():
+def _back_in(context: Context) -> AbstractContextManager[Any]:
+    if obstacle := context.obstacle():
         raise obstacle
-    here = current_scope()
-    return nullcontext() if here and here.is_within(scope) else scope.child().entered()
+    here = current_context()
+    is_inside = here and state_of(here).is_within(state_of(context))
+    return nullcontext() if is_inside else entered(context)

@@ -16,9 +16,8 @@ from crewai.memory.types import MemoryMatch, MemoryRecord, ScopeInfo
 from crewai.memory.unified_memory import Memory as CrewMemory
 from pydantic import PrivateAttr
 
-from sealtrail.crewai.scope import current_scope
-from sealtrail.crewai.seams import install, seam
-from sealtrail.gate.seams import Original
+from sealtrail.adapter import Original, current_context
+from sealtrail.crewai.patches import install, wrap
 from sealtrail.memory import Memory, MemoryItem, Note
 from sealtrail.memory.changes import require_full_capture
 from sealtrail.memory.selection import scopes_of
@@ -51,10 +50,11 @@ class TrailStorage:
 
     def _as_agent(self) -> Memory:
         """CrewAI's threads inherit the context, which names the agent and its task."""
-        if (scope := current_scope()) is None:
+        if (context := current_context()) is None:
             return self._quiet
-        at = scope.positions[-1]
-        return self._quiet.acting_as(scope.actor or None, task=at.task_id, call=at.call)
+        frame = context.frames[-1]
+        task = frame.task.id if frame.task else None
+        return self._quiet.acting_as(context.actor or None, task=task, call=frame.call)
 
     def save(self, records: list[MemoryRecord]) -> None:
         try:
@@ -150,7 +150,7 @@ class TrailStorage:
         return await asyncio.to_thread(self.delete, *args, **options)
 
 
-@seam(CrewMemory, "recall")
+@wrap(CrewMemory, "recall")
 def _recall(original: Original, memory: CrewMemory, query: str, *args: Any, **options: Any) -> Any:
     """A backend is told neither the query nor which of its candidates the agent was given."""
     matches: list[MemoryMatch] = original(memory, query, *args, **options)

@@ -11,9 +11,9 @@ from crewai.lite_agent import LiteAgent
 from crewai.tools.mcp_native_tool import MCPNativeTool
 from crewai.tools.mcp_tool_wrapper import MCPToolWrapper
 
-from sealtrail.crewai.seams import notes, seam
+from sealtrail.adapter import Original
+from sealtrail.crewai.patches import notes, wrap
 from sealtrail.gate import Marks, mark, marks_of
-from sealtrail.gate.seams import Original
 
 _UNFILLED = "_sealtrail_unfilled"
 _MARKS = "sealtrail_marks"
@@ -77,8 +77,8 @@ def _keep_name(source: BaseAgent | Task, copy: BaseAgent | Task) -> None:
     notes(copy)[_UNFILLED] = (_unfilled(source), _own_text(copy))
 
 
-@seam(BaseAgent, "copy")
-@seam(Task, "copy")
+@wrap(BaseAgent, "copy")
+@wrap(Task, "copy")
 def _copy(original: Original, source: BaseAgent | Task, /, *args: Any, **kwargs: Any) -> Any:
     """A copy made after a kickoff has only the filled-in text."""
     copy = original(source, *args, **kwargs)

@@ -28,11 +28,11 @@ from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities import agent_utils
 from crewai.utilities.string_utils import sanitize_tool_name
 
+from sealtrail.adapter import Context, Original, current_context, record
 from sealtrail.crewai.names import tool_name
-from sealtrail.crewai.scope import Halted, Scope, current_scope
-from sealtrail.crewai.seams import seam
+from sealtrail.crewai.patches import wrap
+from sealtrail.crewai.state import Halted, state_of
 from sealtrail.crewai.tools import refund_denied_use
-from sealtrail.gate.seams import Original
 
 _LABEL = re.compile(
     r"^[ \t*]{0,8}(Thought|Action Input|Action|Observation|Final Answer)[ \t*]{0,4}:\*{0,2}", re.M
@@ -60,19 +60,17 @@ def watching() -> Iterator[None]:
 
 def _observe(observer: Callable[..., None], *subjects: Any) -> None:
     """If what has happened cannot be recorded, nothing more may start."""
-    if scope := current_scope():
-        try:
-            observer(scope, *subjects)
-        except Exception as error:
-            scope.session.failed_to_record(error)
+    if context := current_context():
+        with context.recording():
+            observer(context, *subjects)
 
 
 def _stop_if_halted() -> None:
-    if (scope := current_scope()) and (obstacle := scope.obstacle()):
+    if (context := current_context()) and (obstacle := context.obstacle()):
         raise Halted(obstacle)
 
 
-@seam(Agent, "_check_execution_error")
+@wrap(Agent, "_check_execution_error")
 def _agent_failed(original: Original, agent: Agent, /, e: Exception, task: Any) -> Any:
     """CrewAI announces no end for an aborted agent, and then warns of unpaired events."""
     if isinstance(e, Halted):
@@ -85,7 +83,7 @@ def _on_event(source: Any, event: Any) -> None:
         _observe(observer, source, event)
 
 
-@seam(agent_utils, "_setup_before_llm_call_hooks")
+@wrap(agent_utils, "_setup_before_llm_call_hooks")
 def _before_turn(original: Original, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     _stop_if_halted()
     proceed = original(executor, *args, **kwargs)
@@ -94,45 +92,51 @@ def _before_turn(original: Original, executor: Any, /, *args: Any, **kwargs: Any
     return proceed
 
 
-@seam(agent_utils, "_setup_after_llm_call_hooks")
+@wrap(agent_utils, "_setup_after_llm_call_hooks")
 def _after_turn(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     reply = original(*args, **kwargs)
     _observe(_after_model, reply)
     return reply
 
 
-@seam(BaseLLM, "_invoke_before_llm_call_hooks")
+@wrap(BaseLLM, "_invoke_before_llm_call_hooks")
 def _before_other_call(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     """Planning, summaries and a user's own code call the model outside an agent's turn."""
     _stop_if_halted()
     return original(*args, **kwargs)
 
 
-@seam(BaseLLM, "_invoke_after_llm_call_hooks")
+@wrap(BaseLLM, "_invoke_after_llm_call_hooks")
 def _after_other_call(
     original: Original, llm: BaseLLM, /, messages: Any, response: Any, from_agent: Any = None
 ) -> Any:
     reply = original(llm, messages, response, from_agent)
-    scope = current_scope()
-    if scope and from_agent is scope.agent and not model_call_hooks_already_dispatched():
+    context = current_context()
+    if (
+        context
+        and from_agent is state_of(context).agent
+        and not model_call_hooks_already_dispatched()
+    ):
         _observe(_after_model, reply)
     return reply
 
 
-@seam(tool_hooks, "dispatch")
-def _after_action(original: Original, point: Any, context: Any, /, **kwargs: Any) -> Any:
-    result = original(point, context, **kwargs)
+@wrap(tool_hooks, "dispatch")
+def _after_action(original: Original, point: Any, hook: Any, /, **kwargs: Any) -> Any:
+    result = original(point, hook, **kwargs)
     if point is InterceptionPoint.POST_TOOL_CALL:
-        _observe(_after_tool, context)
+        _observe(_after_tool, hook)
         _stop_if_halted()
     return result
 
 
-def _model_started(scope: Scope, llm: Any, event: LLMCallStartedEvent) -> None:
+def _model_started(context: Context, llm: Any, event: LLMCallStartedEvent) -> None:
     _model_called.set(time.perf_counter_ns())
 
 
-def _model_ended(scope: Scope, llm: Any, event: LLMCallCompletedEvent | LLMCallFailedEvent) -> None:
+def _model_ended(
+    context: Context, llm: Any, event: LLMCallCompletedEvent | LLMCallFailedEvent
+) -> None:
     began = _model_called.get()
     meta: dict[str, Any] = {"provider": provider} if (provider := _provider(llm)) else {}
     if began is not None:
@@ -140,15 +144,15 @@ def _model_ended(scope: Scope, llm: Any, event: LLMCallCompletedEvent | LLMCallF
         meta["duration_us"] = (time.perf_counter_ns() - began) // 1000
     if isinstance(event, LLMCallFailedEvent):
         if began is not None:  # CrewAI may report one failure at several levels.
-            scope.turn.unreported_model = None
+            state_of(context).turn.unreported_model = None
             failure = {"message": event.error}
-            scope.log("model.call", failure, name=event.model, meta=meta | {"failed": True})
+            record(context, "model.call", failure, name=event.model, meta=meta | {"failed": True})
         return
-    scope.turn.unreported_model = None
+    state_of(context).turn.unreported_model = None
     if usage := UsageMetrics.from_provider_dict(event.usage):
         meta |= {"input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens}
     prompt = {"messages": event.messages, "response": event.response}
-    scope.log("model.call", None, name=event.model, meta=meta, prompt=lambda: prompt)
+    record(context, "model.call", None, name=event.model, meta=meta, prompt=lambda: prompt)
 
 
 def _provider(llm: Any) -> str | None:
@@ -165,29 +169,31 @@ def _comes_from_crewai(kind: type) -> bool:
     )
 
 
-def _log_silent_model(scope: Scope) -> None:
+def _log_silent_model(context: Context) -> None:
     """A custom model need not announce its calls. Their tokens are then unknown."""
-    if model := scope.turn.unreported_model:
-        scope.turn.unreported_model = None
-        scope.log("model.call", None, name=model)
+    if model := state_of(context).turn.unreported_model:
+        state_of(context).turn.unreported_model = None
+        record(context, "model.call", None, name=model)
 
 
-def _before_model(scope: Scope, model: str) -> None:
-    if scope.turn.action:  # It named no real tool, or its input could not be read.
-        _log_step(scope, *scope.turn.action, None)
-    scope.turn.unreported_model = model
+def _before_model(context: Context, model: str) -> None:
+    if action := state_of(
+        context
+    ).turn.action:  # It named no real tool, or its input could not be read.
+        _log_step(context, *action, None)
+    state_of(context).turn.unreported_model = model
 
 
-def _after_model(scope: Scope, reply: Any) -> None:
+def _after_model(context: Context, reply: Any) -> None:
     """Reads a ReAct reply for its thought and action, and for observations that it made up."""
-    _log_silent_model(scope)
-    if scope.agent is None or not isinstance(reply, str):
+    _log_silent_model(context)
+    if state_of(context).agent is None or not isinstance(reply, str):
         return
     opening, *parts = _LABEL.split(reply)
     sections = [(label, text.strip()) for label, text in zip(parts[::2], parts[1::2], strict=True)]
     answers = any(label == "Final Answer" for label, _ in sections)
     thought, action, given = opening.strip(), None, ""
-    turn = scope.turn
+    turn = state_of(context).turn
     for label, text in sections:
         if label == "Thought":
             thought = text
@@ -200,16 +206,16 @@ def _after_model(scope: Scope, reply: Any) -> None:
         elif label == "Observation" and action:
             if _observation_key(action, text) not in turn.observed:
                 step = {"thought": thought, "action": action, "input": given, "observation": text}
-                scope.log("step", step, meta={"claimed_tool": _claimed_name(scope, action)})
+                record(context, "step", step, meta={"claimed_tool": _claimed_name(context, action)})
             action = None
         elif label == "Final Answer":
             turn.thought = thought
 
 
-def _claimed_name(scope: Scope, action: str) -> str:
+def _claimed_name(context: Context, action: str) -> str:
     """A record's meta is permanent, so free text from the model stays out of it."""
-    executor = getattr(scope.agent, "agent_executor", None)
-    for tool in getattr(executor, "original_tools", None) or scope.agent.tools or ():
+    executor = getattr(state_of(context).agent, "agent_executor", None)
+    for tool in getattr(executor, "original_tools", None) or state_of(context).agent.tools or ():
         if _sanitized(tool.name) == sanitize_tool_name(action):
             return tool_name(tool)
     return action if _PLAIN_NAME.fullmatch(action) else "unknown"
@@ -219,29 +225,29 @@ def _observation_key(action: str, observation: str) -> int:
     return hash((_sanitized(action), observation.strip()))
 
 
-def _after_tool(scope: Scope, context: Any) -> None:
-    name = context.tool_name
-    scope.turn.observed.add(_observation_key(name, str(context.tool_result)))
-    if context.tool is not None:
-        refund_denied_use(context.tool)
-        name = tool_name(context.tool._original_tool or context.tool)
-    _log_step(scope, name, context.tool_input, context.tool_result)
+def _after_tool(context: Context, hook: Any) -> None:
+    name = hook.tool_name
+    state_of(context).turn.observed.add(_observation_key(name, str(hook.tool_result)))
+    if hook.tool is not None:
+        refund_denied_use(hook.tool)
+        name = tool_name(hook.tool._original_tool or hook.tool)
+    _log_step(context, name, hook.tool_input, hook.tool_result)
 
 
-def _log_step(scope: Scope, action: str, given: Any, observation: Any) -> None:
-    turn = scope.turn
+def _log_step(context: Context, action: str, given: Any, observation: Any) -> None:
+    turn = state_of(context).turn
     step = {"thought": turn.thought, "action": action, "input": given, "observation": observation}
     turn.thought, turn.action = "", None
-    scope.log("step", step)
+    record(context, "step", step)
 
 
-def _agent_spoke(scope: Scope, source: Any, event: AgentLogsExecutionEvent) -> None:
+def _agent_spoke(context: Context, source: Any, event: AgentLogsExecutionEvent) -> None:
     if isinstance(finish := event.formatted_answer, AgentFinish):
-        thought, scope.turn.thought = scope.turn.thought, ""
-        scope.log("step", {"thought": thought, "answer": finish.output})
+        thought, state_of(context).turn.thought = state_of(context).turn.thought, ""
+        record(context, "step", {"thought": thought, "answer": finish.output})
 
 
-_OBSERVERS: dict[type, Callable[[Scope, Any, Any], None]] = {
+_OBSERVERS: dict[type, Callable[[Context, Any, Any], None]] = {
     LLMCallStartedEvent: _model_started,
     LLMCallCompletedEvent: _model_ended,
     LLMCallFailedEvent: _model_ended,

@@ -19,15 +19,14 @@ from crewai.lite_agent_output import LiteAgentOutput
 from crewai.tools.agent_tools.base_agent_tools import BaseAgentTool
 from crewai.utilities.agent_utils import is_inside_event_loop
 
-from sealtrail import gate
-from sealtrail.crewai.admission import answer_in, attempted, record_result
+from sealtrail import adapter, gate
+from sealtrail.adapter import Call, Context, FrameworkRun, Original, Permit, current_context
 from sealtrail.crewai.names import marks_on, role_of, task_name, tools_held_by
-from sealtrail.crewai.scope import Scope, Turn, current_scope
-from sealtrail.crewai.seams import AgentExecutor, seam
+from sealtrail.crewai.patches import AgentExecutor, wrap
+from sealtrail.crewai.state import Turn, answer_in, entered, state_of
 from sealtrail.crewai.steps import watching
 from sealtrail.crewai.workers import in_own_thread, may_wait, own_asyncio
 from sealtrail.errors import BadInput, Denied
-from sealtrail.gate.seams import Original
 from sealtrail.trail import new_id
 
 _RUNS_TOOLS = ("execute_native_tool", "execute_tool_action", "execute_todo_sequential")
@@ -56,7 +55,7 @@ class _Attempt:
 
     def __init__(
         self,
-        scope: Scope,
+        context: Context,
         task: gate.Task,
         *,
         actor: str,
@@ -66,32 +65,31 @@ class _Attempt:
         delegated: bool = False,
     ) -> None:
         if isinstance(agent, BaseAgent):
-            check_agent(agent, [work], enforced=scope.enforced)
+            check_agent(agent, [work], enforced=context.enforced)
         if args is None:
             args = {"description": task.description, "expected_output": task.expected_output}
         marks = gate.Marks() if delegated else task.marks  # It was approved once, as a whole.
-        outside = scope.handed_to(actor)
-        self._passage = outside.passage(task.name, args, marks, task=task)
-        self._inside = outside.in_task(task, work=work, agent=agent, tool=None, turn=Turn())
+        self._context, self._work, self._agent = context, work, agent
+        self._call = Call("task", actor, task.name, args, task=task, marks=marks)
 
     def run(self, body: Callable[[], Any], revive: Callable[[Any], Any]) -> Any:
         """`revive` turns a recorded result back into what `body` would return."""
         with self._asking():
-            self._passage.admit()
-        if self._passage.repeat:
-            return revive(self._passage.repeat.result)
-        with attempted(self._passage, self._inside), watching():
+            permit = adapter.admit(self._call, self._context)
+        if permit.repeated:
+            return revive(permit.result)
+        with self._running(permit):
             output = body()
-        return self._finish(output)
+        return self._finish(permit, output)
 
     async def arun(self, body: Callable[[], Any], revive: Callable[[Any], Any]) -> Any:
         with self._asking():
-            await self._passage.aadmit()
-        if self._passage.repeat:
-            return revive(self._passage.repeat.result)
-        with attempted(self._passage, self._inside), watching():
+            permit = await adapter.aadmit(self._call, self._context)
+        if permit.repeated:
+            return revive(permit.result)
+        with self._running(permit):
             output = await body()
-        return self._finish(output)
+        return await permit.aend(self._finish, permit, output)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -99,13 +97,23 @@ class _Attempt:
         try:
             yield
         except Denied as denial:
-            if (cause := self._inside.halted) and cause is not denial:
+            if (cause := self._context.halted) and cause is not denial:
                 raise cause from cause.__cause__
             raise
 
-    def _finish(self, output: Any) -> Any:
+    @contextmanager
+    def _running(self, permit: Permit) -> Iterator[None]:
+        state = {"work": self._work, "agent": self._agent, "tool": None, "turn": Turn()}
+        try:
+            with entered(permit.inside(), **state), watching():
+                yield
+        except BaseException as error:
+            permit.fail(error)
+            raise
+
+    def _finish(self, permit: Permit, output: Any) -> Any:
         # An agent's output can be rebuilt from its text; what a Flow's method returns cannot.
-        record_result(self._passage, answer_in(output) if self._inside.agent else output)
+        permit.finish(answer_in(output) if self._agent else output, record=answer_in)
         return output
 
 
@@ -113,17 +121,21 @@ def _unchanged(result: Any) -> Any:
     return result
 
 
-def _task_attempt(scope: Scope, task: Task, agent: BaseAgent) -> _Attempt:
+def _task_attempt(context: Context, task: Task, agent: BaseAgent) -> _Attempt:
     name, marks, role = task_name(task), gate.marks_of(task), role_of(agent)
-    parent = scope.positions[-1].task
-    delegated = isinstance(scope.tool, BaseAgentTool)
+    parent, state = context.frames[-1].task, state_of(context)
+    delegated = isinstance(state.tool, BaseAgentTool)
+    places = [n for n, own in enumerate(state.crew.tasks if state.crew else (), 1) if own is task]
+    # A description is often built with a customer's name, so records do not use it as one.
+    label = "" if (task.name or "").strip() else f"task {places[0]}" if places else "task"
     if delegated and parent:
         # Its description is the model's text. As part of the same task, it is under its rules.
-        name, marks = parent.name, parent.marks
-    elif scope.crew and not task.name and all(task is not own for own in scope.crew.tasks):
-        name = role  # CrewAI's planner and evaluator write the inputs into their descriptions.
-    described = gate.Task(new_id(), name, task.description, task.expected_output, marks)
-    return _Attempt(scope, described, actor=role, agent=agent, work=task, delegated=delegated)
+        name, marks, label = parent.name, parent.marks, parent.label
+    elif state.crew and not task.name and not places:
+        # CrewAI's planner and evaluator write the inputs into their descriptions.
+        name, label = role, ""
+    described = gate.Task(new_id(), name, task.description, task.expected_output, marks, label)
+    return _Attempt(context, described, actor=role, agent=agent, work=task, delegated=delegated)
 
 
 def _revive_output(task: Task, agent: BaseAgent, raw: str) -> TaskOutput:
@@ -141,125 +153,131 @@ def _revive_output(task: Task, agent: BaseAgent, raw: str) -> TaskOutput:
     return task.output
 
 
-@seam(Task, "_execute_core")
+@wrap(Task, "_execute_core")
 def _task(original: Original, task: Task, /, agent: Any, *args: Any, **kwargs: Any) -> Any:
     body = partial(original, task, agent, *args, **kwargs)
-    scope, agent = current_scope(), agent or task.agent
-    if scope is None or agent is None:
+    context, agent = current_context(), agent or task.agent
+    if context is None or agent is None:
         return body()
-    return _task_attempt(scope, task, agent).run(body, partial(_revive_output, task, agent))
+    return _task_attempt(context, task, agent).run(body, partial(_revive_output, task, agent))
 
 
-@seam(Task, "_aexecute_core")
+@wrap(Task, "_aexecute_core")
 async def _task_async(
     original: Original, task: Task, /, agent: Any, *args: Any, **kwargs: Any
 ) -> Any:
     body = partial(original, task, agent, *args, **kwargs)
-    scope, agent = current_scope(), agent or task.agent
-    if scope is None or agent is None:
+    context, agent = current_context(), agent or task.agent
+    if context is None or agent is None:
         return await body()
-    return await _task_attempt(scope, task, agent).arun(body, partial(_revive_output, task, agent))
+    return await _task_attempt(context, task, agent).arun(
+        body, partial(_revive_output, task, agent)
+    )
 
 
-@seam(Task, "_save_file")
+@wrap(Task, "_save_file")
 def _output_file(original: Original, task: Task, /, *args: Any, **kwargs: Any) -> None:
     """Only a file that the run really wrote counts as its artifact."""
     original(task, *args, **kwargs)
-    if (scope := current_scope()) and task.output_file:
-        for position in scope.positions:
-            position.session.files.append(Path(task.output_file).expanduser().absolute())
+    if (context := current_context()) and task.output_file:
+        for run in context.governed_runs:
+            if isinstance(run, FrameworkRun):
+                run.files.append(Path(task.output_file).expanduser().absolute())
 
 
-def _is_open(scope: Scope, work: Any, agent: Agent) -> bool:
+def _is_open(context: Context, work: Any, agent: Agent) -> bool:
     """Has this task already been admitted? CrewAI calls again for each retry."""
-    return scope.work is work and scope.agent is agent and scope.tool is None
+    state = state_of(context)
+    return state.work is work and state.agent is agent and state.tool is None
 
 
-@seam(Agent, "execute_task")
+@wrap(Agent, "execute_task")
 def _handed_task(original: Original, agent: Agent, /, task: Task, *args: Any, **kwargs: Any) -> Any:
     body = partial(original, agent, task, *args, **kwargs)
-    scope = current_scope()
-    if scope is None or _is_open(scope, task, agent):
+    context = current_context()
+    if context is None or _is_open(context, task, agent):
         return body()
-    return _task_attempt(scope, task, agent).run(body, _unchanged)
+    return _task_attempt(context, task, agent).run(body, _unchanged)
 
 
-@seam(Agent, "aexecute_task")
+@wrap(Agent, "aexecute_task")
 async def _handed_task_async(
     original: Original, agent: Agent, /, task: Task, *args: Any, **kwargs: Any
 ) -> Any:
     body = partial(original, agent, task, *args, **kwargs)
-    scope = current_scope()
-    if scope is None or _is_open(scope, task, agent):
+    context = current_context()
+    if context is None or _is_open(context, task, agent):
         return await body()
-    return await _task_attempt(scope, task, agent).arun(body, _unchanged)
+    return await _task_attempt(context, task, agent).arun(body, _unchanged)
 
 
-def _lone_attempt(scope: Scope, agent: Agent, messages: Any) -> _Attempt:
+def _lone_attempt(context: Context, agent: Agent, messages: Any) -> _Attempt:
     if not isinstance(messages, str):
         messages = "\n".join(str(message.get("content") or "") for message in messages)
     task = gate.Task(new_id(), "kickoff", messages)
-    return _Attempt(scope, task, actor=role_of(agent), agent=agent, work=agent)
+    return _Attempt(context, task, actor=role_of(agent), agent=agent, work=agent)
 
 
 def _revive_answer(agent: Agent, raw: str) -> LiteAgentOutput:
     return LiteAgentOutput(raw=raw, agent_role=agent.role)
 
 
-@seam(Agent, "kickoff")
-@seam(LiteAgent, "kickoff")
+@wrap(Agent, "kickoff")
+@wrap(LiteAgent, "kickoff")
 def _lone_agent(
     original: Original, agent: Agent, /, messages: Any, *args: Any, **kwargs: Any
 ) -> Any:
     body = partial(original, agent, messages, *args, **kwargs)
-    scope = current_scope()
+    context = current_context()
     defers = isinstance(agent, Agent) and is_inside_event_loop()  # It returns `kickoff_async()`.
-    if scope is None or defers or _is_open(scope, agent, agent):
+    if context is None or defers or _is_open(context, agent, agent):
         return body()
-    return _lone_attempt(scope, agent, messages).run(body, partial(_revive_answer, agent))
+    return _lone_attempt(context, agent, messages).run(body, partial(_revive_answer, agent))
 
 
-@seam(Agent, "kickoff_async")
+@wrap(Agent, "kickoff_async")
 async def _lone_agent_async(
     original: Original, agent: Agent, /, messages: Any, *args: Any, **kwargs: Any
 ) -> Any:
     body = partial(original, agent, messages, *args, **kwargs)
-    scope = current_scope()
-    if scope is None or _is_open(scope, agent, agent):
+    context = current_context()
+    if context is None or _is_open(context, agent, agent):
         return await body()
-    return await _lone_attempt(scope, agent, messages).arun(body, partial(_revive_answer, agent))
+    return await _lone_attempt(context, agent, messages).arun(body, partial(_revive_answer, agent))
 
 
-@seam(Flow, "_execute_method")
+@wrap(Flow, "_execute_method")
 async def _flow_method(
     original: Original, flow: Flow[Any], name: str, method: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """A user's Flow methods are tasks. CrewAI's agent executor is a Flow too, which runs tools."""
-    scope = current_scope()
-    if scope and not type(flow).is_crewai_internal:
-        method = _gated_method(scope, flow, name, method)
+    context = current_context()
+    if context and not type(flow).is_crewai_internal:
+        method = _gated_method(context, flow, name, method)
     elif (
-        scope
+        context
         and name in _RUNS_TOOLS
         and isinstance(flow, AgentExecutor)
-        and may_wait(scope.gates, flow.original_tools)
+        and may_wait(context.gates, flow.original_tools)
     ):
         method = partial(in_own_thread, method)
     return await original(flow, name, method, *args, **kwargs)
 
 
-@seam(own_asyncio(sys.modules[AgentExecutor.__module__]), "to_thread")
+@wrap(own_asyncio(sys.modules[AgentExecutor.__module__]), "to_thread")
 async def _parallel_step(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     """A planning agent sends the steps of its plan to threads, where they run tools."""
-    scope = current_scope()
-    if scope and may_wait(scope.gates, tools_held_by(scope.agent, scope.work)):
+    context = current_context()
+    if context and may_wait(
+        context.gates, tools_held_by(state_of(context).agent, state_of(context).work)
+    ):
         original = in_own_thread
     return await original(*args, **kwargs)
 
 
-def _gated_method(scope: Scope, flow: Flow[Any], name: str, method: Any) -> Any:
+def _gated_method(context: Context, flow: Flow[Any], name: str, method: Any) -> Any:
     marks = gate.marks_of(getattr(type(flow), name, None)) | gate.marks_of(method)
-    in_thread = in_own_thread if may_wait(scope.gates, ()) else asyncio.to_thread
+    in_thread = in_own_thread if may_wait(context.gates, ()) else asyncio.to_thread
 
     async def gated(*args: Any, **kwargs: Any) -> Any:
         async def body() -> Any:
@@ -272,7 +290,7 @@ def _gated_method(scope: Scope, flow: Flow[Any], name: str, method: Any) -> Any:
         given = {f"_{place}": value for place, value in enumerate(args)} | kwargs
         task = gate.Task(new_id(), str(name), marks=marks)
         given = {key: answer_in(value) for key, value in given.items()}
-        attempt = _Attempt(scope, task, actor=flow._definition.name, args=given)
+        attempt = _Attempt(context, task, actor=flow._definition.name, args=given)
         return await attempt.arun(body, _unchanged)
 
     return gated

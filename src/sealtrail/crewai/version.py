@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sealtrail.gate.releases import Releases
+from sealtrail.adapter import Releases
 
 _RELEASES = Releases("CrewAI", "1.15", 22)
 unsupported = _RELEASES.unsupported

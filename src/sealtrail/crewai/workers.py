@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from sealtrail.crewai.names import marks_on
-from sealtrail.gate import Gate
+from sealtrail.gate.base import BaseGate
 
 
 @cache
@@ -28,9 +28,8 @@ if hasattr(os, "register_at_fork"):  # A child would wait for threads that only 
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def may_wait(gates: Iterable[Gate], tools_and_tasks: Iterable[Any]) -> bool:
-    rules = (rule for gate in gates if gate.policy for rule in gate.policy.rules)
-    return any(rule.approve for rule in rules) or any(
+def may_wait(gates: Iterable[BaseGate], tools_and_tasks: Iterable[Any]) -> bool:
+    return any(gate.may_ask for gate in gates) or any(
         marks_on(each).need_approval for each in tools_and_tasks
     )
 

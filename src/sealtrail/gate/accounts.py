@@ -10,7 +10,10 @@ import weakref
 from functools import cached_property
 from typing import Any
 
-from sealtrail.gate.approvals import REQUESTS, AnyState, close
+from sealtrail.gate.approvals import states
+from sealtrail.gate.approvals.states import AnyState
+from sealtrail.gate.call import Call
+from sealtrail.gate.identity import fingerprint
 from sealtrail.trail import PendingState, Run, Transaction
 
 ACCOUNTS = "account"  # id -> its newest row's key, when it lapses, a series' usage and requests
@@ -21,11 +24,12 @@ SHADOW = "shadow."  # Shadow mode has totals and rows of its own.
 USAGE = ("input_tokens", "output_tokens", "tool_calls", "model_calls")
 _NEXT_SWEEP = ("account.sweep", "next")
 _DAY = 86400 * 1_000_000
-SERIES_LASTS = 366 * _DAY
-KEY_LASTS = 30 * _DAY
+_WORK_LASTS = 366 * _DAY
+_KEY_LASTS = 30 * _DAY
 
 _series: weakref.WeakKeyDictionary[Run, Series] = weakref.WeakKeyDictionary()
 series_of = _series.get
+_has_account: weakref.WeakKeyDictionary[Run, bool] = weakref.WeakKeyDictionary()
 
 
 class Series:
@@ -44,8 +48,8 @@ class Series:
 
     @cached_property
     def earlier_usage(self) -> dict[str, int]:
-        with self._trail.snapshot() as snapshot:
-            return dict(snapshot.state.get(ACCOUNTS, self.account, {}).get("usage", {}))
+        with self._trail.signed_state() as view:
+            return dict(view.state.get(ACCOUNTS, self.account, {}).get("usage", {}))
 
     def _end(self, tx: Transaction) -> None:
         if self._replaces:
@@ -53,23 +57,66 @@ class Series:
         if self.finished:
             self._forget(tx, self.account)
         elif any(self._stats[name] for name in USAGE):
-            keep(tx.state, self.account, tx.now, SERIES_LASTS)
+            _keep(tx, self.account, _WORK_LASTS)
             head = tx.state.get(ACCOUNTS, self.account)
             before = head.get("usage", {})
             usage = {name: before.get(name, 0) + self._stats[name] for name in USAGE}
             tx.state.put(ACCOUNTS, self.account, {**head, "usage": usage})
 
     def _forget(self, tx: Transaction, account: str) -> None:
-        for request in tx.state.get(ACCOUNTS, account, {}).get("requests", ()):
-            if row := tx.state.get(REQUESTS, request):
-                close(self._trail, tx, row, "withdrawn")
-        drop(tx.state, account)
+        for request_id in tx.state.get(ACCOUNTS, account, {}).get("requests", ()):
+            if request := states.load(tx.state, request_id):
+                states.close(self._trail, tx, request, "withdrawn")
+        _drop(tx.state, account)
 
 
-def note_request(state: PendingState, account: str, request_id: str) -> None:
-    head = state.get(ACCOUNTS, account, {})
-    still_open = [each for each in head.get("requests", ()) if state.get(REQUESTS, each)]
-    state.put(ACCOUNTS, account, {**head, "requests": [*still_open, request_id]})
+def account_of(call: Call) -> str:
+    """Where a call's per-run totals are kept."""
+    if call.run is None:
+        return NO_RUN
+    series = series_of(call.run)
+    return series.account if series else call.run.id
+
+
+def account_of_key(call: Call) -> str:
+    """Where its key is remembered. Outside a series, that must outlast the run."""
+    in_series = call.run and series_of(call.run)
+    return account_of(call) if in_series else f"key-{fingerprint(call.key).hex()[:32]}"
+
+
+def keep_open(tx: Transaction, call: Call, *, per_run: bool, keyed: bool) -> None:
+    """Have a call's accounts dropped at its run's end, or once they have lain unused."""
+    if call.run and (per_run or series_of(call.run)):
+        _keep(tx, account := account_of(call), _WORK_LASTS)
+        if call.run not in _has_account and not series_of(call.run):
+            _has_account[call.run] = False
+            call.run.at_end.append(lambda last: _drop(last.state, account))
+    if keyed and not (call.run and series_of(call.run)):
+        _keep(tx, account_of_key(call), _KEY_LASTS)
+
+
+def expect_account(run: Run) -> None:
+    """The commit that `keep_open` took part in has succeeded."""
+    if run in _has_account:
+        _has_account[run] = True
+
+
+def why_gone(state: AnyState, run: Run) -> str | None:
+    """Why a run's totals cannot be read. A run that is alive must never get its budget back."""
+    if run.has_ended:
+        return "This call's run has ended, and its totals with it"
+    if _has_account.get(run) and state.get(ACCOUNTS, run.id) is None:
+        return "This run's totals lay unused for a year, and were dropped. Start a new run"
+    return None
+
+
+def note_request(tx: Transaction, call: Call, request_id: str) -> None:
+    """A request can outlast its run, but must not outlast the series."""
+    if call.run and (series := series_of(call.run)):
+        head = tx.state.get(ACCOUNTS, series.account, {})
+        still_open = [each for each in head.get("requests", ()) if states.load(tx.state, each)]
+        tx.state.put(ACCOUNTS, series.account, {**head, "requests": [*still_open, request_id]})
+        _keep(tx, series.account, _WORK_LASTS)
 
 
 def recall(state: AnyState, account: str, key: str) -> Any:
@@ -87,20 +134,21 @@ def remember(state: PendingState, account: str, key: str, value: object) -> None
     state.put(ROWS, f"{account}/{key}", [value, previous])
 
 
-def keep(state: PendingState, account: str, now: int, lasts: int) -> None:
+def _keep(tx: Transaction, account: str, lasts: int) -> None:
     """Have the account lapse once it has lain unused that long. Once a day, drop any that has."""
+    state, now = tx.state, tx.now
     head = state.get(ACCOUNTS, account, {})
     if head.get("until", 0) >= now + lasts:
         return
     state.put(ACCOUNTS, account, {**head, "until": now + lasts + _DAY})
-    if state.get(*_NEXT_SWEEP, 0) <= now:
+    if not now < state.get(*_NEXT_SWEEP, 0) <= now + _DAY:  # Later still, the clock was wrong.
         state.put(*_NEXT_SWEEP, now + _DAY)
         for other, each in list(state.items(ACCOUNTS)):
             if each.get("until", now) < now:
-                drop(state, other)
+                _drop(state, other)
 
 
-def drop(state: PendingState, account: str) -> None:
+def _drop(state: PendingState, account: str) -> None:
     key = state.get(ACCOUNTS, account, {}).get("last")
     while key is not None:
         row = f"{account}/{key}"

@@ -1,364 +1,418 @@
-"""One call's way through the gate, written once for callers that block and callers that await.
+"""One call's way through every gate around it, all or nothing.
 
-`steps` is a generator that yields how many seconds to sleep, so that waiting holds no lock and no
-thread of the gate's. `drivers` does the sleeping.
+Each round judges the call, and then decides it in one transaction, which starts it, refuses it or
+asks a person. With gates on several trails, those transactions lie inside one another, so that
+none commits before all have decided.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timezone
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NoReturn
-from weakref import WeakKeyDictionary
 
-from sealtrail.errors import BadInput, Denied
-from sealtrail.gate import once, switch, waiting
-from sealtrail.gate.approvals import ApprovalPending, Row
-from sealtrail.gate.asking import announce, log
-from sealtrail.gate.call import Call
-from sealtrail.gate.decision import Decision, judge
+from sealtrail.errors import BadInput, Denied, StorageError
+from sealtrail.gate import records, stop_switch
+from sealtrail.gate.approvals.requests import ApprovalPending
+from sealtrail.gate.base import BaseGate
+from sealtrail.gate.call import Arguments, Call
+from sealtrail.gate.checks import GateCheck, Retry, log
+from sealtrail.gate.context import OUTSIDE, Context, Frame, current_context
+from sealtrail.gate.decide import Step, combine, is_remembered
+from sealtrail.gate.decision import Decision
+from sealtrail.gate.history import History, history_of
 from sealtrail.gate.identity import Unidentifiable
-from sealtrail.gate.permit import Permit
-from sealtrail.gate.ticket import Ticket, pauses
-from sealtrail.trail import Draft, Run, Transaction
+from sealtrail.gate.permit import Permit, Started
+from sealtrail.gate.steps import Blocking, Commit, Signal, Steps, Wait, await_steps, block
+from sealtrail.gate.turns import Turn
+from sealtrail.trail import Draft, Transaction
 
-if TYPE_CHECKING:
-    from sealtrail.gate.core import Gate
+_AFTER_OUTAGE = 1.0  # Seconds until a call that waits for approval tries the trail again.
+_ELSEWHERE = {
+    "refuse": "Another gate around this call denied it",
+    "repeat": "Another gate around this call gave it the result of an earlier one",
+}
 
-Steps = Generator[float, None, Permit]
-_halts: WeakKeyDictionary[Run, Decision] = WeakKeyDictionary()  # Kept, as a halt can be caught.
+
+def admit(
+    call: Call, context: Context | None = None, *, gate: BaseGate | None = None, wait: bool = True
+) -> Permit:
+    """Pass the gates of `context`, by default the current one, and `gate`. Raises `Denied`."""
+    return block(Admission(call, context, gate, wait, None).steps())
+
+
+async def aadmit(
+    call: Call, context: Context | None = None, *, gate: BaseGate | None = None, wait: bool = True
+) -> Permit:
+    """`admit`, without blocking the event loop. Cancelling it withdraws its request."""
+    return await await_steps(Admission(call, context, gate, wait, asyncio.current_task()).steps())
+
+
+def calls_at_gates(
+    call: Call, context: Context, gate: BaseGate | None
+) -> tuple[Context, list[tuple[Frame, Call]]]:
+    """The context of all its gates, and the call as each that has a say sees it."""
+    if gate and not context.frames:
+        frame = Frame(gate, call.run, None, True, call.task, call.delegators)
+        return Context((frame,)), [(frame, call)]
+    outer, own = context, None
+    if gate:
+        context, own = context.with_gate(gate, call)
+    if outer.running and outer.running.is_body(call):  # Those gates have let it through already.
+        if gate is None or any(gate.adds_nothing_to(frame.gate) for frame in outer.frames):
+            return outer, []
+        recorded = any(frame.gate.trail_id == gate.trail_id for frame in outer.frames)
+        call = replace(call, id=outer.running.call.id, start=not recorded)
+        return context, [(context.frames[-1], _seen_from(context.frames[-1], call, context, 0))]
+    found, depth = [], 0
+    for frame in context.frames:
+        if frame.records or frame.gate.policy or frame is own:
+            seen = _seen_from(frame, call, context, depth)
+            found.append(
+                (frame, replace(seen, key=call.key, replay=call.replay) if frame is own else seen)
+            )
+        depth += frame.governed is not None
+    return context, found
+
+
+def _seen_from(frame: Frame, call: Call, context: Context, depth: int) -> Call:
+    governed, is_task = frame.governed, call.action == "task"
+    records = not governed or (governed.records_tasks if is_task else governed.records_steps)
+    wanted = call.wanted
+    return replace(
+        call,
+        run=frame.run,
+        task=call.task if is_task else frame.task,
+        delegators=tuple(each for each in frame.callers if each != call.actor),
+        via=frame.call if is_task else None,
+        parent_task=frame.task.id
+        if is_task and frame.task and frame.task is not call.task
+        else None,
+        record=call.record and records,
+        start=call.start and frame.records,
+        key=call.key and f"{call.key}/{depth}",
+        replay=call.replay and frame.gate.enforces,
+        wanted=(lambda: context.may_wait() and wanted()) if wanted else context.may_wait,
+    )
+
+
+class _OnTrail:
+    """The gates around a call that write to one trail."""
+
+    __slots__ = ("checks", "committed", "sealed", "start", "trail")
+
+    def __init__(self, checks: list[GateCheck]) -> None:
+        self.checks = checks
+        last = checks[-1]
+        self.trail = last.call.run.trail if last.call.run and last.gate.trail else last.gate.log
+        self.start: Draft | None = None
+        self.sealed: list[GateCheck] = []  # Those whose decision the last transaction appended.
+        self.committed = False
+
+    @property
+    def recorder(self) -> GateCheck:
+        return next((check for check in self.checks if check.call.start), self.checks[-1])
+
+    def draft_ahead(self) -> None:
+        recorder = self.recorder
+        call, decided = recorder.call, bool(recorder.judged.cause)
+        starts = call.start and (call.record or any(check.judged.cause for check in self.checks))
+        self.start = records.start(recorder, decided=decided) if starts else None
+        for check in self.checks:
+            refused = check.judged.outcome == "deny" and not check.shadow
+            check.draft_ahead(holds_args=refused or not starts)
+
+    def seal_start(self, tx: Transaction) -> None:
+        charged: set[object] = set()
+        for check in self.checks:
+            if check.decision.cause or check.waiter:
+                check.seal(tx, check.decision, charged, holds_args=self.start is None)
+                self.sealed.append(check)
+            elif any(check.changes):  # A keyed call with no policy.
+                check.remember(tx, charged)
+                if self.start is None:
+                    tx.append(records.decision(check, check.decision, holds_args=True))
+        if self.start:
+            tx.append(self.start)
+
+    def seal_refusal(self, tx: Transaction, step: Step) -> None:
+        """One decision says why the call does not start."""
+        own = [check for check in self.checks if check.step == step]
+        check = max(own, key=lambda each: each.decision.halt) if own else self.recorder
+        for other in self.checks:
+            if other.waiter and other is not check:
+                other.waiter.close(tx)
+        decision = check.decision if own else check.judged.refuse("nested", _ELSEWHERE[step])
+        check.seal(tx, decision, set(), holds_args=True)
+        self.sealed.append(check)
+
+
+class _TrailFailed(Exception):
+    """Carries one trail's StorageError through the transaction of another."""
 
 
 class Admission:
+    _turn: Turn | None = None
+    _step: Step = "ask"
+    _asker: GateCheck | None = None
+
     def __init__(
         self,
-        gate: Gate,
         call: Call,
+        context: Context | None,
+        gate: BaseGate | None,
         wait: bool,
-        caller: object,
-        loop: asyncio.AbstractEventLoop | None = None,
+        task: asyncio.Task[object] | None,
     ) -> None:
         if not wait and call.key is None:
             raise BadInput("A call that does not wait needs a `key`, to find its answer by.")
-        self._gate, self._books, self._trail, self._call = gate, gate.books, gate.books.trail, call
-        self._wait, self._caller, self._loop = wait, caller, loop
-        self._slots: list[once.Slot] = []
-        self._turn: object = None  # Its key in `once.in_flight`, while repeats must wait for it.
-        self._ticket: Ticket | None = None
-        self._approval: Row | None = None
-        self._earlier: Any = None  # What became of the same call before.
-        self._paused: str | None = None  # How this very call was left, if it was interrupted.
+        context = context or current_context() or OUTSIDE
+        if gate and context.frames:
+            context = context.without_ended_runs(gate)
+        self._call, self._task = call, task
+        self._context, found = calls_at_gates(call, context, gate)
+        self._checks: list[GateCheck] = []
+        by_trail: dict[str, list[GateCheck]] = {}
+        for frame, seen in found:
+            waits = wait and (seen.key is None or not frame.governed or frame.governed.waits)
+            check = GateCheck(frame.gate, seen, wait=waits)
+            for outer in by_trail.setdefault(frame.gate.trail_id, []):
+                if outer.gate.adds_nothing_to(frame.gate):
+                    outer.twin = check
+            by_trail[frame.gate.trail_id].append(check)
+            self._checks.append(check)
+        # Always in the same order, so that two calls never wait for each other's trail.
+        self._trails = [_OnTrail(by_trail[trail_id]) for trail_id in sorted(by_trail)]
+        self._begun: dict[History, Call] = {}
 
-    def steps(self) -> Steps:
-        gate, call = self._gate, self._call
-        decision = judge(gate.policy, call, gate.timezone)
+    def steps(self) -> Steps[Permit]:
+        """Any error but `Denied` and `ApprovalPending` also halts the governed run."""
+        if not self._checks:
+            wrapper = Permit(self._context, self._call, Decision("allow", cause=""))
+            wrapper.is_wrapper = True
+            return wrapper
         try:
-            yield from self._take_turn(decision)
-            if decision.outcome == "approve" and not gate.shadow:
-                return (yield from self._with_approval(decision))
-            return self._admit(decision)
-        except Unidentifiable as error:
-            self._release()
-            return self._admit(decision.refuse("arguments", str(error)))
+            while True:
+                try:
+                    if permit := (yield from self._round()):
+                        return permit
+                except StorageError:
+                    if not self._outlasts_outage():
+                        raise
+                    yield Wait(Signal(), _AFTER_OUTAGE)
         except BaseException as error:
-            self._release()
-            if self._ticket and not isinstance(error, ApprovalPending | Denied):
-                self._withdraw(decision)
+            if not isinstance(error, GeneratorExit):
+                yield from self._abandon(error)
+            if self._turn:
+                self._turn.end()
             raise
         finally:
-            if self._ticket:
-                self._ticket.close()
+            for check in self._checks:
+                check.leave()
 
-    def _take_turn(self, decision: Decision) -> Generator[float, None, None]:
-        """Find where the state remembers this call, and let an earlier one here finish first."""
-        gate, call, trail = self._gate, self._call, self._trail
-        only_once = decision.outcome != "deny" and any(rule.once for rule in decision.rules)
-        keyed = call.key is not None and (
-            _matters_if_repeated(decision) or (call.replay and not gate.shadow)
-        )
-        if not (keyed or only_once):
-            return
-        trail.keyed_digest(b"")  # Loads the secret, which cannot be done inside a commit.
-        same = call.fingerprint()
-        if keyed:
-            self._slots.append(once.KeyedSlot(trail, call, same, shadow=gate.shadow))
-        if only_once:
-            group = self._books.prefix, call.name
-            self._slots.append(once.Slot(trail, call.account, group, same))
-        if gate.shadow:
-            return
-        turn = (id(trail), call.account if only_once else call.key, same)
-        deadline = monotonic() + gate.approval_timeout
-        for pause in pauses():
-            first = once.in_flight.setdefault(turn, self)
-            if first is self:
-                self._turn = turn
-            if first._caller == self._caller:  # Nobody can wait for their own call to end.
-                return
-            if monotonic() > deadline or self._books.stopped(call) or call.given_up:
-                return
-            yield pause
-
-    def _release(self) -> None:
-        if once.in_flight.get(self._turn) is self:
-            del once.in_flight[self._turn]
-
-    def _admit(self, decision: Decision) -> Permit:
-        """Seal the decision and the start in one commit, if the state allows; or refuse."""
-        gate, call, trail = self._gate, self._call, self._trail
-        if self._blocks(decision) and not self._slots:
-            self._refuse(decision)
-        if call.action == "task" and not (call.record or decision.cause or self._slots):
-            halted = call.run is not None and call.run in _halts
-            if not (halted or self._books.stopped(call)):  # There is nothing to seal.
-                return Permit(gate, call, decision)
-        starts = call.start and (call.record or decision.cause)
-        # Drafted before the commit, so that others do not wait while content is captured.
-        expected = start = None
-        if decision.cause and not self._paused:
-            expected = self._draft(decision, holds_args=not starts)
-        if starts:
-            meta = {} if decision.cause else _policy_inputs(call)
-            if call.parent_task:
-                meta["parent_task"] = call.parent_task
-            start = trail.draft(f"{call.action}.start", call.args, meta=meta, **call.links)
-        final = trail.transact(partial(self._start, decision, expected, start))
-        if self._blocks(final):
-            return self._repeat_or_refuse(final)
-        self._books.limits.enrolled = True
-        slots = () if gate.shadow and call.key is None else self._slots
-        return Permit(gate, call, final, recorded=bool(start), slots=slots, release=self._release)
-
-    def _start(
-        self, judged: Decision, expected: Draft | None, start: Draft | None, tx: Transaction
-    ) -> Decision:
-        """Under the write lock: charge and seal. `expected` is the record of `judged`."""
-        if ticket := self._ticket:
-            row = ticket.held(tx.state)
-            if not row or row["verdict"] != "approved":
-                raise _Superseded
-            if ticket.too_late(row, tx.now):
-                return judged.refuse("approval", "The approval expired unused", judged.rule)
-        decision = self._apply_state(tx.state, tx.now, judged, charge=True)
-        if self._blocks(decision):
-            return decision
-        if ticket:
-            ticket.finish(tx, "approved")
-        elif decision.outcome == "approve" and not self._gate.shadow:
-            if self._paused != once.PAUSED_APPROVED:  # Raising undoes the charge.
-                raise _Superseded
-            decision = replace(decision, reason="It goes on with the approval that it was given")
-        if self._slots or _counts_per_run(decision):
-            self._books.schedule_cleanup(tx, self._call)
-        if expected and decision is judged and not self._paused:
-            self._seal(tx, expected)
-        elif decision.cause or (self._slots and not start):
-            self._seal(tx, self._draft(decision, holds_args=start is None))
-        if start is not None:
-            tx.append(start)
-        return decision
-
-    def _apply_state(self, state: Any, now: int, decision: Decision, *, charge: bool) -> Decision:
-        """Apply the stop switch, then the memory of earlier calls, then the limits."""
-        call = self._call
-        self._earlier = self._paused = None
-        if stopped := switch.why_stopped(self._trail, switch.read(state), call):
-            return decision.refuse("stop", stopped)
-        if call.run and (halt := _halts.get(call.run)) is not None:
-            reason = f"This run was halted: {halt.reason}"
-            return replace(decision.refuse("halt", reason, halt.rule), halt=True)
-        if _counts_per_run(decision) and call.run_has_ended:
-            return decision.refuse("limit", "This call's run has ended, and its totals with it")
-        for slot in self._slots:
-            earlier = slot.earlier(state)
-            if earlier in once.PAUSES and (self._paused or isinstance(slot, once.KeyedSlot)):
-                self._paused = earlier
-            elif earlier is not None:
-                self._earlier = earlier
-                rule = next((rule for rule in decision.rules if rule.once), None)
-                return decision.refuse("once", "The same call was already made", rule)
-        if decision.outcome == "deny":
-            return decision
-        if not self._paused:
-            decision = self._books.limits.apply(state, now, call, decision, charge=charge)
-        if charge and decision.outcome != "deny":
-            for slot in self._slots:
-                slot.take(state)
-        return decision
-
-    def _blocks(self, decision: Decision) -> bool:
-        return decision.outcome == "deny" and (not self._gate.shadow or decision.cause == "stop")
-
-    def _repeat_or_refuse(self, denial: Decision) -> Permit:
-        """Give a repeat the first call's result, if that can be done. Refuse anything else."""
-        earlier = self._earlier
-        if earlier is None:
-            self._refuse(denial)
-        if isinstance(earlier, dict):  # This keyed call was already turned down by a person.
-            self._refuse(waiting.denial(self._trail, denial, earlier))
-        whole, result = False, None
-        if isinstance(earlier, int):
-            whole, result = once.result_at(self._trail, earlier)
-        if not whole:
-            why = once.why_refused(once.NOT_WHOLE if isinstance(earlier, int) else earlier)
-            self._refuse(replace(denial, reason=why), once.AlreadyRan)
-        decision = replace(denial, outcome="allow", reason="A repeat: it gets the first result")
-        self._seal_without_start(decision, repeats=earlier)
-        self._release()
-        permit = Permit(self._gate, self._call, decision)
-        permit.repeated, permit.result = True, result
-        return permit
-
-    def _refuse(self, decision: Decision, kind: type[Denied] = Denied) -> NoReturn:
-        if decision.halt and self._call.run:
-            _halts.setdefault(self._call.run, decision)
-        self._seal_without_start(decision)
-        raise decision.error(self._call, kind)
-
-    def _seal_without_start(self, decision: Decision, **more: object) -> None:
-        """Seal the decision on a call that will not start, and close its request."""
-        draft = self._draft(decision, holds_args=True, **more)
-
-        def seal(tx: Transaction) -> None:
-            if self._ticket:
-                self._ticket.finish(tx, "withdrawn")
-            # A keyed call that is sent again must stay rejected, so its slot keeps the answer.
-            row = self._approval or {}
-            rejected = row.get("verdict") == "rejected"
-            if rejected and self._call.key is not None and not self._slots[0].earlier(tx.state):
-                self._slots[0].take(
-                    tx.state, {key: row[key] for key in ("verdict", "by", "answer")}
-                )
-                self._books.schedule_cleanup(tx, self._call)
-            self._seal(tx, draft)
-
-        self._trail.transact(seal)
-        self._books.limits.enrolled = True
-
-    def _withdraw(self, decision: Decision) -> None:
+    def _round(self) -> Steps[Permit | None]:
+        """None if the call must be decided again."""
+        if obstacle := self._context.obstacle():
+            raise obstacle
+        plain = self._call.key is None
+        for check in self._checks:
+            if not check.gate.is_ready:
+                yield Blocking(check.gate.log.ready)
+                check.gate.is_ready = True
+            check.call.changed = self._call.changed
+            check.judge()
+            for rule in check.judged.rules:
+                plain = plain and not rule.once
+        if not plain and self._turn is None:
+            yield from self._take_turn()
+            return None  # Time has passed, so judge it again.
+        for on_trail in self._trails:
+            on_trail.draft_ahead()
+        if self._call.action != "tool" and (yield from self._needs_no_commit()):
+            return Permit(self._context, self._checks[-1].call, self._checks[-1].judged)
         try:
-            self._seal_without_start(
-                waiting.denial(self._trail, decision, {"verdict": "withdrawn"})
+            yield from self._commit()
+        except Retry as retry:
+            if (args := (yield Blocking(retry.prepare))) is not None:
+                self._edit(args)
+            return None
+        if self._step == "ask":
+            assert self._asker
+            yield from self._asker.wait(self._task.get_loop() if self._task else None)
+            return None
+        return self._conclude()
+
+    def _commit(self) -> Steps[None]:
+        first = self._trails[0]
+        commit = Commit(first.trail, partial(self._decide_and_seal, 0))
+        for on_trail in self._trails:
+            on_trail.committed = False
+        try:
+            yield commit
+            commit.sealed = True
+        except _TrailFailed as failure:
+            raise failure.__cause__ or failure from None
+        finally:
+            first.committed = commit.sealed
+            if not commit.sealed:
+                self._uncount()
+            for on_trail in self._trails:
+                for check in on_trail.sealed if on_trail.committed else ():
+                    check.committed(on_trail.trail)
+
+    def _decide_and_seal(self, at: int, tx: Transaction) -> None:
+        """Under the write locks of this trail and those before it."""
+        on_trail = self._trails[at]
+        on_trail.sealed = []
+        self._uncount()  # This may be a second attempt, after a lost connection.
+        for check in reversed(on_trail.checks):
+            check.decide(tx)
+        if at + 1 < len(self._trails):
+            self._on_next_trail(at + 1)
+        elif len(self._checks) == 1:
+            self._step = self._checks[0].step
+        else:
+            self._step = combine([c.step for c in self._checks], [c.decision for c in self._checks])
+        if self._step == "run":
+            on_trail.seal_start(tx)
+            if at == 0:
+                self._count()
+        elif self._step != "ask":
+            on_trail.seal_refusal(tx, self._step)
+        else:
+            # One at a time. A call that cannot wait goes first, as it will leave and come back.
+            asking = [check for check in self._checks if check.step == "ask" and check.waiter]
+            self._asker = min(asking, key=lambda check: bool(check.waiter and check.waiter.waits))
+            if self._asker in on_trail.checks:
+                self._asker.ask(tx, editable=sum(bool(c.waiter) for c in self._checks) == 1)
+
+    def _on_next_trail(self, at: int) -> None:
+        on_trail = self._trails[at]
+        try:
+            if on_trail.committed:
+                raise StorageError("A connection was lost while the call was sealed in two trails.")
+            on_trail.trail.transact(partial(self._decide_and_seal, at))
+        except StorageError as error:
+            raise _TrailFailed from error
+        on_trail.committed = True
+
+    def _count(self) -> None:
+        if self._call.start:
+            for check in self._checks:
+                if (run := check.call.run) and (history := history_of(run)) not in self._begun:
+                    self._begun[history] = check.call
+                    history.begin(check.call)
+
+    def _uncount(self) -> None:
+        while self._begun:
+            history, call = self._begun.popitem()
+            history.cancel(call)
+
+    def _conclude(self) -> Permit:
+        deciding = [check for check in self._checks if check.step == self._step]
+        if self._step == "refuse":
+            check = max(deciding, key=lambda each: each.decision.halt)
+            denial = check.decision.error(check.call)
+            for each in self._checks[self._checks.index(check) :] if denial.halt else ():
+                if each.call.run:
+                    each.call.run.halt(denial)
+            raise denial
+        if self._step == "repeat":
+            check = deciding[0]
+            assert check.decision.repeats is not None
+            permit = Permit(
+                self._context, check.call, check.decision, self._masks(), (), self._turn
             )
-        except Exception as error:
-            log.warning("A request could not be withdrawn, and will expire: %s", error)
+            permit.repeated = True
+            permit.result = permit.finish(check.record(check.decision.repeats).content)
+            return permit
+        if obstacle := self._context.obstacle():  # The run ended as the call was sealed.
+            raise obstacle
+        self._count_unrecorded()
+        return self._permit()
 
-    def _with_approval(self, decision: Decision) -> Steps:
-        """File a request, or take over one left by a dead worker, and act on its verdict."""
-        gate, trail = self._gate, self._trail
-        trail.ready()
-        with trail.snapshot() as snapshot:  # Nobody is asked about a call that cannot run anyway.
-            weighed = self._apply_state(snapshot.state, snapshot.now, decision, charge=False)
-        if weighed.outcome == "deny":
-            return self._repeat_or_refuse(weighed)
-        if self._paused == once.PAUSED_APPROVED:
-            with suppress(_Superseded):
-                return self._admit(decision)
-        ticket = self._ticket = Ticket(trail, self._call, gate.approval_timeout, waits=self._wait)
-        held = (yield from ticket.adopt()) if self._wait else False
-        while True:
-            if not held:
-                self._file(ticket, decision)
-                held = True
-            row = self._approval = yield from waiting.verdict(gate, ticket, self._loop)
-            if row is None:  # Another call took the request over, so file a new one.
-                held = False
-                continue
-            if row["verdict"] != "approved":
-                self._refuse(waiting.denial(trail, decision, row))
-            if ticket.call_changed():
-                reason = "The arguments changed while the call waited, so the approval is void"
-                self._refuse(decision.refuse("approval", reason, decision.rule))
-            fresh = judge(gate.policy, self._call, gate.timezone)  # Time and usage have moved on.
-            try:
-                return self._admit(
-                    fresh if fresh.outcome == "deny" else decision.with_rules_of(fresh)
-                )
-            except _Superseded:
-                continue
+    def _permit(self) -> Permit:
+        started = []
+        for each in self._trails:
+            if each.committed:
+                rows = [r for c in each.checks for r in c.rows if c.call.key or not c.shadow]
+                started.append(Started(each.trail, each.recorder, each.start is not None, rows))
+        last = self._checks[-1]
+        approved = [c.decision for c in self._checks if c.decision.outcome == "approve"]
+        decision = approved[0] if approved else last.decision
+        return Permit(self._context, last.call, decision, self._masks(), started, self._turn)
 
-    def _file(self, ticket: Ticket, decision: Decision) -> None:
-        gate = self._gate
-        draft = ticket.draft(self._meta(decision))
+    def _masks(self) -> list[str]:
+        enforcing = (check for check in self._checks if not check.shadow)
+        return [rule.mask for check in enforcing for rule in check.decision.rules if rule.mask]
 
-        def seal(tx: Transaction) -> bool | Decision:
-            if stopped := switch.why_stopped(self._trail, switch.read(tx.state), self._call):
-                return decision.refuse("stop", stopped)
-            if not ticket.file(tx, draft):
+    def _count_unrecorded(self) -> None:
+        """A run's statistics include what the runs inside it have recorded in its place."""
+        frames = self._context.frames
+        if len(frames) > 1:
+            recording = {frame.run for frame in frames if frame.records}
+            for run in {frame.run for frame in frames} - recording:
+                if run:
+                    run.count(run.trail.draft(f"{self._call.action}.start", run=run))
+
+    def _needs_no_commit(self) -> Steps[bool]:
+        if self._turn or any(each.start for each in self._trails):
+            return False
+        for check in self._checks:
+            if check.judged.cause or (check.call.run and check.call.run.halted):
                 return False
-            self._books.limits.enrol(self._trail, tx)
-            self._books.tie_to_series(tx, self._call, ticket.id)
-            self._books.sweep_if_due(tx)
-            return True
+            if (yield Blocking(partial(_is_stopped, check))):
+                return False
+        return True
 
-        filed = self._trail.transact(seal)
-        if isinstance(filed, Decision):
-            self._refuse(filed)
-        if filed and gate.webhook and (request := ticket.request()):
-            announce(gate.webhook, request)
+    def _take_turn(self) -> Steps[None]:
+        turn = self._turn = Turn(self._task)
+        for check in self._checks:
+            keyed, only_once = is_remembered(check.call, check.judged, shadow=check.shadow)
+            if (keyed or only_once) and not check.shadow:
+                with suppress(Unidentifiable):  # `decide` refuses it.
+                    row = check.once_rows[0] if only_once else check.key_row
+                    key, seconds = (check.gate.trail_id, row.id), check.gate.approval_timeout
+                    yield from turn.take(key, seconds, partial(_gives_up, check))
 
-    def _draft(self, decision: Decision, *, holds_args: bool, **more: object) -> Draft:
-        content: dict[str, object] = {"args": self._call.args} if holds_args else {}
-        if decision.detail:
-            content["detail"] = decision.detail
-        meta = {**self._meta(decision), **more}
-        return self._trail.draft(
-            "decision", content or None, outcome=decision.outcome, meta=meta, **self._call.links
-        )
+    def _edit(self, args: Arguments) -> None:
+        for check in self._checks:
+            call = check.call
+            proposed = call.args if call.proposed is None else call.proposed
+            check.edit(replace(call, args=args, proposed=proposed))
 
-    def _seal(self, tx: Transaction, draft: Draft) -> None:
-        self._books.limits.enrol(self._trail, tx)
-        tx.append(draft)
+    def _outlasts_outage(self) -> bool:
+        if self._step != "ask" and any(each.committed for each in self._trails):
+            return False
+        waiters = [check.waiter for check in self._checks if check.has_asked and check.waiter]
+        return any(w.waits and w.is_wanted() and monotonic() < w.deadline for w in waiters)
 
-    def _meta(self, decision: Decision) -> dict[str, Any]:
-        gate, call, row = self._gate, self._call, self._approval or {}
-        meta = {
-            "action": call.action,
-            "cause": decision.cause,
-            "policy": decision.policy,
-            "policies": [rule.id for rule in decision.rules],
-            "reason": decision.reason,
-            "policy_digest": gate.policy.digest if gate.policy else None,
-            "halt": decision.halt,
-            "shadow": gate.shadow and decision.cause != "stop",
-            **_policy_inputs(call),
-            "resumed": bool(self._paused),
-            "timezone": gate.timezone is not timezone.utc and str(gate.timezone),
-            "request": self._ticket and self._ticket.id,
-            "answer": row.get("answer"),
-            "by": row.get("by"),
-        }
-        return {key: value for key, value in meta.items() if value or key == "policies"}
-
-
-class _Superseded(Exception):
-    """The request changed between the look at it and the release."""
+    def _abandon(self, error: BaseException) -> Steps[None]:
+        """Leave no start without an end, and no request with nobody waiting."""
+        failed = isinstance(error, Exception) and not isinstance(error, Denied | ApprovalPending)
+        if failed and isinstance(error, Exception) and self._context.frames[-1].governed:
+            self._context.fail_closed(error)
+        if self._step == "run" and any(each.committed for each in self._trails):
+            yield Blocking(partial(self._permit().fail, error))
+        for on_trail in self._trails:
+            if on_trail.committed and self._step != "ask":
+                continue
+            for check in on_trail.checks:
+                comes_back = isinstance(error, ApprovalPending) and not check.waits
+                if check.waiter and check.waiter.id and not comes_back:
+                    try:
+                        yield Commit(on_trail.trail, check.withdraw)
+                    except Exception as problem:
+                        log.warning(
+                            "A request could not be withdrawn, and will expire: %s", problem
+                        )
 
 
-def _policy_inputs(call: Call) -> dict[str, Any]:
-    """What a policy may read of a call besides its arguments, kept so that it can be replayed."""
-    meta: dict[str, Any] = {}
-    if call.delegators:
-        meta["delegators"] = list(call.delegators)
-    if any(call.marks):
-        meta["marks"] = call.marks.names
-    if call.task and any(call.task.marks):
-        meta["task_marks"] = call.task.marks.names
-    if call.changed:
-        meta["changed"] = True
-    return meta
+def _is_stopped(check: GateCheck) -> bool:
+    return stop_switch.why_stopped(check.gate.recent_stops(), check.call.agents) is not None
 
 
-def _matters_if_repeated(decision: Decision) -> bool:
-    """Whether a second admission would charge, ask or refuse."""
-    return decision.outcome == "approve" or any(rule.once or rule.limit for rule in decision.rules)
-
-
-def _counts_per_run(decision: Decision) -> bool:
-    rules = () if decision.outcome == "deny" else decision.rules
-    return any(rule.once or (rule.limit and rule.limit.per == "run") for rule in rules)
+def _gives_up(check: GateCheck) -> bool:
+    return not check.call.is_wanted() or _is_stopped(check)

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from sealtrail.gate.accounts import NO_RUN, series_of
-from sealtrail.gate.identity import fingerprint
+from sealtrail.gate.identity import fingerprint, object_identity
 from sealtrail.gate.marks import UNMARKED, Marks
 from sealtrail.trail import Run, new_id
+
+Arguments = Mapping[str, Any]
 
 
 @dataclass(slots=True)
 class Task:
     id: str
-    name: str
+    name: str  # What policies call it.
     description: str = ""
     expected_output: str = ""
     marks: Marks = UNMARKED
+    label: str = ""  # What records call it, if `name` is free text that must stay erasable.
 
 
 @dataclass(slots=True)
@@ -28,7 +30,7 @@ class Call:
     action: str  # "tool" or "task"
     actor: str
     name: str
-    args: Mapping[str, Any] = field(default_factory=dict)  # As the body will get them.
+    args: Arguments = field(default_factory=dict)  # As the body will get them.
     _: KW_ONLY
     run: Run | None = None
     task: Task | None = None  # The task that is starting, or that the tool is called for.
@@ -42,40 +44,42 @@ class Call:
     key: str | None = None  # The caller's name for this call, the same when it is sent again.
     replay: bool = True  # If False, a key is remembered only while its call is paused or refused.
     wanted: Callable[[], bool] | None = None  # A wait for approval ends once this is false.
+    # Checks and converts arguments as the tool would. Without it, an approver cannot edit them.
+    validate: Callable[[dict[str, Any]], Arguments] | None = None
+    proposed: Arguments | None = None  # The agent's own arguments, once an approver has edited.
+    receiver: object = None  # The object whose method this is.
+    tool: object = None  # What will run, to tell a tool that calls itself from its own wrapper.
+    defaulted: Collection[str] = ()  # The arguments that the caller left to their defaults.
     id: str = field(default_factory=new_id)
+
+    @property
+    def label(self) -> str:
+        """Its name in records, which is permanent."""
+        return (self.action == "task" and self.task and self.task.label) or self.name
 
     @property
     def links(self) -> dict[str, Any]:
         """The fields that tie a record to this call."""
         return {
-            "name": self.name,
+            "name": self.label,
             "actor": self.actor,
             "run": self.run,
             "task": self.task.id if self.task else None,
-            "call": self.id if self.action == "tool" else self.via,
+            "call": self.via if self.action == "task" else self.id,
         }
 
     @property
-    def run_has_ended(self) -> bool:
-        return self.run is not None and self.run.id not in self.run.trail.open_runs
+    def agents(self) -> tuple[str, ...]:
+        """All who answer for it."""
+        return self.actor, *self.delegators
 
-    @property
-    def given_up(self) -> bool:
-        return self.run_has_ended or (self.wanted is not None and not self.wanted())
+    def is_wanted(self) -> bool:
+        """Whether there is still a reason to wait."""
+        return not (self.run and self.run.has_ended) and (self.wanted is None or self.wanted())
 
-    @property
-    def account(self) -> str:
-        """Where its per-run totals are kept."""
-        if self.run is None:
-            return NO_RUN
-        series = series_of(self.run)
-        return series.account if series else self.run.id
-
-    @property
-    def key_account(self) -> str:
-        """Where its key is remembered. Outside a series, that must outlast the run."""
-        in_series = self.run and series_of(self.run)
-        return self.account if in_series else f"key-{fingerprint(self.key).hex()[:32]}"
-
-    def fingerprint(self) -> bytes:
-        return fingerprint((self.action, self.actor, self.name, self.args))
+    def fingerprint(self, args: Arguments | None = None, *, receiver: bool = True) -> bytes:
+        """The same for the same call, with its own arguments or with `args`."""
+        parts = self.action, self.actor, self.name, self.args if args is None else args
+        if receiver and self.receiver is not None:
+            return fingerprint((*parts, object_identity(self.receiver)))
+        return fingerprint(parts)

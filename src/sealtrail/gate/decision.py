@@ -1,38 +1,42 @@
-"""What the policy and the marks say about a call, before any state is read."""
+"""What the gate decides, and what that changes in the signed state."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING, NamedTuple
 
 from sealtrail.errors import Denied
-from sealtrail.gate.accounts import USAGE, series_of
-from sealtrail.gate.call import Call, Task
+from sealtrail.gate.call import Call
 
 if TYPE_CHECKING:
-    from sealtrail.policy import Policy, Rule
+    from sealtrail.policy import Evaluation, Rule
 
-_STRICTNESS = {"allow": 0, "flag": 1, "approve": 2, "deny": 3}
-_NO_TASK = Task("", "")
+
+class AlreadyRan(Denied):
+    """The same call was made before, and its result cannot be given again."""
 
 
 @dataclass(slots=True, repr=False)
 class Decision:
     outcome: str  # allow, flag, approve or deny
     reason: str = ""  # Permanent in the trail, so it never quotes an argument.
-    cause: str = "policy"  # policy, marks, stop, limit, once, approval, halt or arguments
+    # policy, marks, stop, limit, once, approval, halt, arguments or nested; or else empty.
+    cause: str = "policy"
     rule: Rule | None = None  # The one that decided.
     rules: tuple[Rule, ...] = ()  # All that matched.
     halt: bool = False
     detail: str = ""  # May quote arguments or people, so it is sealed as content.
+    evaluations: tuple[Evaluation, ...] = ()  # The policy's, for the actor and each delegator.
+    approved: bool = False  # The outcome is "approve", and people have done so.
+    resumed: bool = False  # The call was paused, and goes on.
+    repeats: int | None = None  # The record of an earlier result, given in place of running.
 
     def __repr__(self) -> str:
         return f"Decision({self.outcome!r}, policy={self.policy!r}, reason={self.reason!r})"
 
     def __bool__(self) -> bool:
-        """Whether the call may run at once."""
+        """Whether the call may go ahead at once."""
         return self.outcome in ("allow", "flag")
 
     @property
@@ -42,19 +46,16 @@ class Decision:
     def refuse(
         self, cause: str, reason: str, rule: Rule | None = None, detail: str = ""
     ) -> Decision:
-        """The denial of a call that the policy itself let through."""
+        """A denial for another cause than the policy's own rules."""
         return Decision("deny", reason, cause, rule, self.rules, detail=detail)
 
-    def with_rules_of(self, other: Decision) -> Decision:
-        return replace(self, rules=tuple(dict.fromkeys(self.rules + other.rules)))
-
-    def error(self, call: Call, kind: type[Denied] = Denied) -> Denied:
+    def error(self, call: Call) -> Denied:
         reason = ": ".join(filter(None, (self.reason.rstrip("."), self.detail)))
         message = f"{call.actor} may not run the {call.action} {call.name}. {reason.rstrip('.')}."
         condition = self.rule.condition if self.rule else None
         if self.rule:
             message += f" Policy {self.rule.id}" + (f": {condition}" if condition else ".")
-        return kind(
+        return (AlreadyRan if self.cause == "once" else Denied)(
             message,
             policy=self.policy,
             reason=reason if self.detail else self.reason,
@@ -63,70 +64,20 @@ class Decision:
         )
 
 
-def judge(policy: Policy | None, call: Call, timezone: tzinfo) -> Decision:
-    """The strictest of what the actor, each of its delegators and the marks allow."""
-    if policy is None:
-        decision = Decision("allow", cause="")
-    else:
-        context = {key: _CONTEXT[key](call, timezone) for key in policy.reads if key in _CONTEXT}
-        decision = _evaluate(policy, call, call.actor, context)
-        for depth, delegator in enumerate(call.delegators):
-            context["delegators"] = list(call.delegators[:depth])
-            theirs = _evaluate(policy, call, delegator, context)
-            decision = _stricter(decision, theirs, delegator)
-    if call.marks.need_approval and decision:
-        reason = f"This {call.action} is marked consequential and irreversible"
-        return Decision("approve", reason, "marks", None, decision.rules)
-    return decision
+class Charge(NamedTuple):
+    """An amount to add to a limit's total. Under `@by`, `key` says which total."""
+
+    rule: Rule
+    key: str | None
+    amount: Decimal
 
 
-def _evaluate(policy: Policy, call: Call, actor: str, context: dict[str, Any]) -> Decision:
-    found = policy.evaluate(call.action, actor, call.name, context)
-    return Decision(found.outcome, found.reason, "policy", found.deciding, found.rules, found.halt)
+class Changes(NamedTuple):
+    """What to write to the signed state if the decision is carried out."""
+
+    charges: tuple[Charge, ...] = ()
+    remember_key: bool = False  # So that the call is known when it is sent again.
+    remember_once: bool = False
 
 
-def _stricter(own: Decision, theirs: Decision, delegator: str) -> Decision:
-    rules = own.with_rules_of(theirs).rules
-    if (_STRICTNESS[theirs.outcome], theirs.halt) > (_STRICTNESS[own.outcome], own.halt):
-        reason = f"{theirs.reason.rstrip('.')} (for {delegator}, who delegated this)"
-        return replace(theirs, reason=reason, rules=rules)
-    return replace(own, rules=rules)
-
-
-def _task(call: Call, _: tzinfo) -> dict[str, Any]:
-    task = call.task or _NO_TASK
-    return {
-        "name": task.name,
-        "description": task.description,
-        "expected_output": task.expected_output,
-        **task.marks._asdict(),
-    }
-
-
-def _tool(call: Call, _: tzinfo) -> dict[str, Any]:
-    marks = call.marks if call.action == "tool" else _NO_TASK.marks
-    return {**marks._asdict(), "changed": call.changed}
-
-
-def _usage(call: Call, _: tzinfo) -> dict[str, int]:
-    series = series_of(call.run) if call.run else None
-    earlier = series.earlier_usage if series else {}
-    used = {name: earlier.get(name, 0) + call.run.stats[name] if call.run else 0 for name in USAGE}
-    return {**used, "tokens": used["input_tokens"] + used["output_tokens"]}
-
-
-def _time(_: Call, timezone: tzinfo) -> dict[str, Any]:
-    from sealtrail.policy import clock
-
-    return clock(datetime.now(timezone))
-
-
-_CONTEXT: dict[str, Callable[[Call, tzinfo], object]] = {
-    "args": lambda call, _: call.args,
-    "metadata": lambda call, _: call.run.metadata if call.run else {},
-    "delegators": lambda call, _: list(call.delegators),
-    "task": _task,
-    "tool": _tool,
-    "usage": _usage,
-    "time": _time,
-}
+NO_CHANGES = Changes()

@@ -3,76 +3,64 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+import typing
+from collections.abc import AsyncIterator, Callable, Generator
+from contextlib import aclosing
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
 
 from sealtrail.errors import BadInput
-from sealtrail.gate.call import Call
-from sealtrail.gate.drivers import aside
-from sealtrail.gate.identity import Unidentifiable, fingerprint
+from sealtrail.gate.admission import aadmit, admit
+from sealtrail.gate.base import BaseGate
+from sealtrail.gate.bodies import aiterate, arun, iterate, run
+from sealtrail.gate.call import Arguments, Call
+from sealtrail.gate.context import OUTSIDE, current_context
 from sealtrail.gate.marks import marks_of
-from sealtrail.gate.permit import Permit, running
-
-if TYPE_CHECKING:
-    from sealtrail.gate.core import Gate
-
-_KEPT_ITEMS = 1000  # Of what a generator yields.
-Body = Callable[[], Any]
 
 
-def guarded(gate: Gate, function: Any, actor: str, name: str | None) -> Callable[..., Any]:
+def guarded(gate: BaseGate, function: Any, actor: str, name: str | None) -> Callable[..., Any]:
     if not callable(function) or isinstance(function, type):
         raise BadInput(f'guard takes a function, as in @gate.guard(actor="billing"): {function!r}')
     name = name or getattr(function, "__name__", None)
     if not (isinstance(name, str) and isinstance(actor, str) and name.strip() and actor.strip()):
         raise BadInput('guard needs names: @gate.guard(actor="billing", name="refund").')
-    if gate.policy:
-        gate.policy.know([actor.strip()], [name])
+    gate.know([actor.strip()], [name])
     tool = _Tool(gate, function, actor.strip(), name)
     code = (
         function if inspect.isroutine(function) or type(function) is partial else function.__call__
     )
+    is_async_inside = inspect.iscoroutinefunction(inspect.unwrap(code))
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if (wanted := tool.call(args, kwargs)) is None:
-            return function(*args, **kwargs)
-        return _run(tool, gate.admit(wanted), partial(function, *args, **kwargs))
+        wanted, body = tool.describe(args, kwargs)
+        permit = admit(wanted, gate=gate)
+        return arun(permit, body) if permit.repeated and is_async_inside else run(permit, body)
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        if (wanted := tool.call(args, kwargs)) is None:
-            return await function(*args, **kwargs)
-        return await _arun(tool, await gate.aadmit(wanted), partial(function, *args, **kwargs))
+        wanted, body = tool.describe(args, kwargs)
+        return await arun(await aadmit(wanted, gate=gate), body)
 
     # A generator's body starts at its first item, so that is when the gate decides.
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        wanted = tool.call(args, kwargs)
-        with _Stream(gate.admit(wanted) if wanted else None) as stream:
-            items = function(*args, **kwargs)
-            advance, given = items.send, None
-            while True:
-                try:
-                    item = stream.keep(advance(given))
-                except StopIteration as end:
-                    return end.value
-                try:
-                    advance, given = items.send, (yield item)
-                except BaseException as error:
-                    advance, given = items.throw, error
+        wanted, body = tool.describe(args, kwargs)
+        return (yield from iterate(admit(wanted, gate=gate), body))
 
     async def agenerate(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        wanted = tool.call(args, kwargs)
-        with _Stream(await gate.aadmit(wanted) if wanted else None) as stream:
-            items = function(*args, **kwargs)
-            advance, given = items.asend, None
+        wanted, body = tool.describe(args, kwargs)
+        async with aclosing(aiterate(await aadmit(wanted, gate=gate), body)) as items:
+            advance: Callable[[Any], Any] = items.asend
+            given = None
             while True:
                 try:
-                    item = stream.keep(await advance(given))
+                    item = await advance(given)
                 except StopAsyncIteration:
                     return
                 try:
                     advance, given = items.asend, (yield item)
-                except BaseException as error:
+                except Exception as error:
                     advance, given = items.athrow, error
 
     kinds: list[tuple[bool, Callable[..., Any]]] = [
@@ -88,7 +76,7 @@ def guarded(gate: Gate, function: Any, actor: str, name: str | None) -> Callable
 class _Tool:
     wrapper: Callable[..., Any]
 
-    def __init__(self, gate: Gate, function: Any, actor: str, name: str) -> None:
+    def __init__(self, gate: BaseGate, function: Any, actor: str, name: str) -> None:
         self._gate, self._function, self._actor, self._name = gate, function, actor, name
         try:
             self._signature = inspect.signature(function)
@@ -96,132 +84,108 @@ class _Tool:
             raise BadInput(f"The arguments of {name} have no names. Wrap it in a def.") from None
         parameters = list(self._signature.parameters.values())
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
-        # A method's receiver is no argument of the tool.
+        # A method's object is no argument of the tool, but it is part of what the call is.
         owner = getattr(function, "__qualname__", "").rpartition(".")[0]
         in_class = owner and not owner.endswith("<locals>") and not inspect.ismethod(function)
         first = parameters[0].name if parameters else None
-        self._receiver = first if in_class and first in ("self", "cls") else None
+        self._self = first if in_class and first in ("self", "cls") else None
+        is_object = not (inspect.isroutine(function) or type(function) is partial)
+        self._receiver = function.__self__ if inspect.ismethod(function) else is_object and function
+        simple = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        self._names = tuple(p.name for p in parameters) if simple else None
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        """The call to admit, or None if it is the body of one that was admitted already."""
-        bound = self._signature.bind(*args, **kwargs)
-        given = bound.arguments
-        bound.apply_defaults()
+    def describe(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Call, Callable[[Arguments], Any]]:
+        """The call to admit, and its body."""
+        named, defaulted = self._bind(args, kwargs)
+        receiver = named.pop(self._self) if self._self else self._receiver
         call = Call(
             "tool",
             self._actor,
             self._name,
-            self._named(bound.arguments),
-            run=self._gate.books.trail.current_run,
+            named,
+            run=(current_context() or OUTSIDE).run_on(self._gate),
             marks=marks_of(self.wrapper) | marks_of(self._function),
+            validate=partial(self._validate, named),
+            receiver=None if receiver is False else receiver,
+            tool=self,
+            defaulted=defaulted,
         )
-        outer = running.get()
-        if outer is None or not _same_gate(outer.gate, self._gate):
-            return call
-        is_body = outer.guard is not self and _is_body_of(outer, call, self._named(given))
-        if is_body and outer.body.acquire(blocking=False):
-            return None
-        # What a delegate's tool does in turn is bound by those who delegated, too.
-        call.task, call.delegators = outer.call.task, outer.call.delegators
-        call.run = outer.call.run or call.run
-        return call
 
-    def _named(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        named = {name: value for name, value in arguments.items() if name != self._receiver}
+        def body(admitted: Arguments) -> Any:
+            if admitted is named:
+                return self._function(*args, **kwargs)
+            edited = self._edited(args, kwargs, admitted)
+            return self._function(*edited.args, **edited.kwargs)
+
+        return call, body
+
+    def _bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[str, Any], tuple[str, ...]]:
+        """The arguments by name, and the names of those left to their defaults."""
+        if (names := self._names) and len(args) + len(kwargs) == len(names):  # `bind` is slow.
+            named = dict(zip(names, args, strict=False))
+            for name in names[len(args) :]:
+                if name not in kwargs:
+                    break
+                named[name] = kwargs[name]
+            else:
+                return named, ()
+        bound = self._signature.bind(*args, **kwargs)
+        given = set(bound.arguments)
+        bound.apply_defaults()
+        named = dict(bound.arguments)
+        defaulted = tuple(named.keys() - given)
         # `**kwargs` are arguments like any other, except one that would hide a positional argument.
-        if self._rest in named:
+        if self._rest:
             keywords = dict(named.pop(self._rest))
             if clashing := named.keys() & keywords.keys():
                 aside = [name for name in keywords if name in clashing or name == self._rest]
                 named[self._rest] = {name: keywords.pop(name) for name in aside}
             named.update(keywords)
-        return named
+        return named, defaulted
+
+    def _validate(self, proposed: Arguments, edited: dict[str, Any]) -> Arguments:
+        """Convert an approver's values to the types that the function declares."""
+        try:
+            hints = typing.get_type_hints(inspect.unwrap(self._function), include_extras=True)
+        except (NameError, TypeError):
+            hints = {}
+        for name, value in edited.items():
+            parameter = self._signature.parameters.get(name)
+            if value is proposed[name]:
+                continue
+            if parameter and parameter.kind is parameter.VAR_KEYWORD:
+                raise BadInput(f"`{name}` cannot be edited")
+            # With no declared type, the new value must be of the kind that the old one was.
+            kind: Any = type(proposed[name]) if proposed[name] is not None else Any
+            kind = int | float if kind in (int, float) else kind
+            if parameter and parameter.kind is not parameter.VAR_POSITIONAL:
+                kind = hints.get(name, kind)
+            try:
+                edited[name] = msgspec.convert(value, kind, dec_hook=_from_fields)
+            except (msgspec.ValidationError, TypeError) as error:
+                raise BadInput(f"`{name}`: {error}") from None
+        return edited
+
+    def _edited(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], admitted: Arguments
+    ) -> inspect.BoundArguments:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        for name, value in admitted.items():
+            if self._rest and name not in bound.arguments:
+                bound.arguments[self._rest][name] = value
+            elif name != self._rest:
+                bound.arguments[name] = value
+        return bound
 
 
-def _same_gate(one: Gate, other: Gate) -> bool:
-    def traits(gate: Gate) -> object:
-        where = gate.books if gate.trail is None else gate.trail.store.identity
-        return where, gate.policy and gate.policy.digest, gate.shadow
-
-    return one is other or traits(one) == traits(other)
-
-
-def _is_body_of(outer: Permit, call: Call, given: dict[str, Any]) -> bool:
-    """Whether the gate has judged this very call, with nothing in it that it did not see."""
-    judged = outer.call
-    if not outer.open or (judged.action, judged.name) != ("tool", call.name):
-        return False
-    if call.marks.need_approval and outer.decision.outcome != "approve":
-        return False
-    if not given.keys() <= judged.args.keys() <= call.args.keys():
-        return False
-    try:
-        return all(
-            value is call.args[key] or fingerprint(value) == fingerprint(call.args[key])
-            for key, value in judged.args.items()
-        )
-    except Unidentifiable:
-        return False
-
-
-def _run(tool: _Tool, permit: Permit, body: Body) -> Any:
-    if permit.repeated:
-        return permit.result
-    permit.guard = tool
-    try:
-        with permit.running():
-            result = body()
-    except BaseException as error:
-        permit.fail(error)
-        raise
-    if inspect.iscoroutine(result):  # An async function behind a plain decorator.
-        return _arun(tool, permit, lambda: result)
-    permit.finish(result)
-    return result
-
-
-async def _arun(tool: _Tool, permit: Permit, body: Callable[[], Awaitable[Any]]) -> Any:
-    if permit.repeated:
-        return permit.result
-    permit.guard = tool
-    try:
-        with permit.running():
-            result = await body()
-    except BaseException as error:
-        await _aside(permit, permit.fail, error)
-        raise
-    await _aside(permit, permit.finish, result)
-    return result
-
-
-async def _aside(permit: Permit, end: Callable[[Any], None], outcome: object) -> None:
-    if permit.syncs:
-        await aside(end, outcome)
-    else:
-        end(outcome)
-
-
-class _Stream:
-    """Records a generator's items as its result, which no repeat can be given."""
-
-    def __init__(self, permit: Permit | None) -> None:
-        self._permit = permit
-        self._items: list[object] = []
-        self._count = 0
-
-    def keep(self, item: Any) -> Any:
-        self._count += 1
-        if self._count <= _KEPT_ITEMS:
-            self._items.append(item)
-        return item
-
-    def __enter__(self) -> _Stream:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._permit is None:
-            return
-        if error is None or isinstance(error, GeneratorExit):
-            self._permit.finish({"yielded": self._count, "items": self._items}, replayable=False)
-        else:
-            self._permit.fail(error)
+def _from_fields(kind: type, value: Any) -> Any:
+    if hasattr(kind, "model_validate"):
+        return kind.model_validate(value)
+    if issubclass(kind, PurePath) and isinstance(value, str):
+        return kind(value)
+    raise TypeError(f"a {kind.__name__} cannot be made from an edit")

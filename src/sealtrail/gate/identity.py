@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
+import os
+import weakref
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from types import ModuleType
@@ -11,9 +13,14 @@ from typing import Any
 
 from sealtrail.capture import plain
 from sealtrail.errors import BadInput
+from sealtrail.fields import fields_of
 
 _DEEPEST = 128
 _OBJECTS_DEEP = 3  # Beyond this lie a client's sockets and caches, not the meaning of a call.
+_HELD_OBJECTS = 4096
+
+_identities: dict[int, bytes] = {}
+_held: OrderedDict[int, object] = OrderedDict()  # Objects that allow no weak reference.
 
 
 class Unidentifiable(BadInput):
@@ -23,6 +30,28 @@ class Unidentifiable(BadInput):
 def fingerprint(value: object) -> bytes:
     """Equal for equal values, secrets included. It is never stored without a key."""
     return hashlib.sha256(_spell(value, (), 0).encode()).digest()
+
+
+def object_state(instance: object) -> bytes:
+    """The fingerprint of a method's object. One that has none is like no other."""
+    try:
+        return fingerprint(instance)
+    except Unidentifiable:
+        return os.urandom(32)
+
+
+def object_identity(instance: object) -> bytes:
+    """An object's state when it was first seen, as its methods may well change it."""
+    key = id(instance)
+    if key not in _identities:
+        _identities.setdefault(key, object_state(instance))
+        try:
+            weakref.finalize(instance, _identities.pop, key, None)
+        except TypeError:
+            _held[key] = instance
+            if len(_held) > _HELD_OBJECTS:
+                _identities.pop(_held.popitem(last=False)[0], None)
+    return _identities[key]
 
 
 def _spell(value: Any, within: tuple[int, ...], objects: int) -> str:
@@ -60,14 +89,9 @@ def _spell(value: Any, within: tuple[int, ...], objects: int) -> str:
 
 def _declared(value: Any) -> Any:
     # Models are opened here, since their JSON form masks secrets that tell two calls apart.
-    kind = type(value)
-    if hasattr(kind, "get_secret_value"):
+    if hasattr(type(value), "get_secret_value"):
         return [value.get_secret_value()]
-    if hasattr(kind, "model_fields"):
-        return dict(value)
-    if dataclasses.is_dataclass(kind):
-        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(kind)}
-    return None
+    return fields_of(value)
 
 
 def _attributes(value: object) -> dict[str, object]:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
-from sealtrail.errors import Denied
-from sealtrail.gate.accounts import recall, remember
-from sealtrail.gate.approvals import AnyState
-from sealtrail.gate.call import Call
+from sealtrail.gate.accounts import SHADOW, account_of, account_of_key, recall, remember
+from sealtrail.gate.approvals.states import AnyState
+from sealtrail.gate.call import Arguments, Call
 from sealtrail.gate.identity import fingerprint
-from sealtrail.trail import PendingState, Trail
+from sealtrail.trail import PendingState, Record, Trail
 
-# Calls under way in this process, which a repeat waits for in order to get their result.
-in_flight: dict[object, Any] = {}
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=in_flight.clear)
+Fate = int | str | dict[str, Any]
+"""What became of a call: the index of its result, one of the words below, or its rejection."""
 
 # These are stored in the signed state, so they are part of the format.
-UNKNOWN = "started"
+STARTED = "started"
 FAILED = "failed"
 NOT_WHOLE = "finished"
 PAUSED = "paused"
@@ -32,69 +28,71 @@ _WORDS = {
 }
 
 
-class AlreadyRan(Denied):
-    """The same call was made before, and its result cannot be given again."""
+class OnceRow:
+    """Where the state keeps the fate of a call with these arguments."""
 
+    def __init__(self, trail: Trail, call: Call, args: Arguments, *, shadow: bool) -> None:
+        self._account, group = self._place(call, shadow)
+        self._group, self._key_id = fingerprint(group).hex()[:32], key_id(trail)
+        # Format 1 did not tell a method's objects apart, and what it stored still binds.
+        forms = [True, False] if call.receiver is not None else [True]
+        digests = (trail.keyed_digest(call.fingerprint(args, receiver=form)) for form in forms)
+        self._keys = [f"{self._group}/{digest[:32]}" for digest in digests]
+        self.id = self._account, self._keys[0]
+        self.fate_if_paused: str | None = PAUSED
 
-class Slot:
-    """Where the state remembers one call: the index of its result, or why there is none."""
+    def _place(self, call: Call, shadow: bool) -> tuple[str, object]:
+        return account_of(call), (SHADOW if shadow else "", call.name)
 
-    def __init__(self, trail: Trail, account: str, group: object, call: bytes) -> None:
-        self._trail, self._account, self._call = trail, account, call
-        self._group = fingerprint(group).hex()[:32]
-        self._row = ""
-
-    def earlier(self, state: AnyState) -> Any:
-        """What became of the same call, or None if it is new."""
-        self._row = f"{self._group}/{self._trail.keyed_digest(self._call)[:32]}"
+    def fate(self, state: AnyState) -> Fate | None:
+        """None if the call is new."""
         # Digests survive a rotation of the key but not its loss, when a repeat would look new.
-        if recall(state, self._account, self._group) not in (None, self._key_id()):
+        if recall(state, self._account, self._group) not in (None, self._key_id):
             return KEY_LOST
-        return recall(state, self._account, self._row)
+        fates = (recall(state, self._account, key) for key in self._keys)
+        return next((fate for fate in fates if fate is not None), None)
 
-    def take(self, state: PendingState, outcome: object = UNKNOWN) -> None:
-        """Remember the call. It follows `earlier`, in the same transaction."""
+    def open(self, state: PendingState, fate: Fate = STARTED) -> None:
         if recall(state, self._account, self._group) is None:
-            remember(state, self._account, self._group, self._key_id())
-        remember(state, self._account, self._row, outcome)
+            remember(state, self._account, self._group, self._key_id)
+        remember(state, *self.id, fate)
 
-    def close(self, state: PendingState, outcome: int | str | None) -> None:
-        if recall(state, self._account, self._row) is not None:  # Else its run has ended.
-            remember(state, self._account, self._row, outcome)
-
-    def _key_id(self) -> str:
-        return self._trail.keyed_digest(b"key id")[:16]
+    def close(self, state: PendingState, fate: Fate | None) -> None:
+        if recall(state, *self.id) is not None:  # Else its run has ended.
+            remember(state, *self.id, fate)
 
 
-class KeyedSlot(Slot):
-    """A framework may retry a call that failed, or go on with one that paused."""
+class KeyRow(OnceRow):
+    """The same for a call's key. A framework may retry a call that failed, or resume one."""
 
-    def __init__(self, trail: Trail, call: Call, same: bytes, *, shadow: bool) -> None:
-        super().__init__(trail, call.key_account, ("key", shadow, call.key), same)
+    def _place(self, call: Call, shadow: bool) -> tuple[str, object]:
         self._replay = call.replay and not shadow
+        return account_of_key(call), ("key", shadow, call.key)
 
-    def earlier(self, state: AnyState) -> Any:
-        earlier = super().earlier(state)
-        binds = self._replay or earlier in PAUSES or isinstance(earlier, dict)
-        return earlier if binds else None
+    def fate(self, state: AnyState) -> Fate | None:
+        fate = super().fate(state)
+        return fate if self._replay or fate in PAUSES or isinstance(fate, dict) else None
 
-    def close(self, state: PendingState, outcome: int | str | None) -> None:
-        super().close(state, None if outcome == FAILED else outcome)
+    def close(self, state: PendingState, fate: Fate | None) -> None:
+        super().close(state, None if fate == FAILED else fate)
 
 
-def result_at(trail: Trail, index: int) -> tuple[bool, Any]:
-    """Whether the record holds exactly what the call returned, and that result."""
-    with trail.snapshot() as snapshot:
-        record = snapshot.record(index)
+def key_id(trail: Trail) -> str:
+    """Names the secret behind the trail's keyed digests."""
+    return trail.keyed_digest(b"key id")[:16]
+
+
+def is_whole(record: Record) -> bool:
+    """Whether a record holds exactly the value that it was given."""
     altered = any(record.capture.get(flag) for flag in ("cut", "redacted", "lossy", "withheld"))
-    stored = record.capture.get("mode", "full") == "full" and not record.erased
-    return stored and not altered, record.content
+    return record.capture.get("mode", "full") == "full" and not (record.erased or altered)
 
 
-def why_refused(earlier: str) -> str:
+def why_refused(earlier: int | str) -> str:
     if earlier == KEY_LOST:
         return (
             "The signing key was lost since this tool last ran here, so a repeat cannot be "
             "told from a new call. Make the call in a new `trail.run`"
         )
-    return f"The same call was already made, and {_WORDS.get(earlier, 'its outcome is unknown')}"
+    fate = NOT_WHOLE if isinstance(earlier, int) else earlier
+    return f"The same call was already made, and {_WORDS.get(fate, 'its outcome is unknown')}"

@@ -2,115 +2,193 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from sealtrail.errors import RecordingFailed, SealtrailError, add_note
+import msgspec
+
+from sealtrail.capture import Capture, mask
+from sealtrail.errors import Denied, RecordingFailed, SealtrailError, add_note
 from sealtrail.gate import once
 from sealtrail.gate.call import Call
+from sealtrail.gate.checks import GateCheck
+from sealtrail.gate.context import Context, Entered, FrameworkState, RunningCall
 from sealtrail.gate.decision import Decision
-from sealtrail.trail import Transaction
+from sealtrail.gate.history import history_of
+from sealtrail.gate.steps import in_thread
+from sealtrail.gate.turns import Turn
+from sealtrail.trail import Draft, Run, Trail, Transaction
 from sealtrail.trail.provenance import of_call
 from sealtrail.trail.run import error_content
 
-if TYPE_CHECKING:
-    from sealtrail.gate.core import Gate
 
-running: ContextVar[Permit | None] = ContextVar("sealtrail_permit", default=None)
+class Started(NamedTuple):
+    """What one trail holds of a call that has started."""
+
+    trail: Trail
+    check: GateCheck  # The one whose run and capture its records have.
+    recorded: bool
+    rows: Sequence[once.OnceRow]  # They await its fate.
 
 
 class Permit:
-    """If `repeated`, use `result`. Otherwise run the body, then call `finish` or `fail`."""
+    """If `repeated`, use `result`. Otherwise run the body on `args`, then `finish` or `fail`."""
+
+    repeated = False
+    result: Any = None
+    is_wrapper = False  # It is for the body of a call that was admitted already.
 
     def __init__(
         self,
-        gate: Gate,
+        context: Context,
         call: Call,
         decision: Decision,
-        *,
-        recorded: bool = False,
-        slots: Sequence[once.Slot] = (),
-        release: Callable[[], None] | None = None,
+        masks: Sequence[str] = (),
+        started: Sequence[Started] = (),
+        turn: Turn | None = None,
     ) -> None:
-        self.gate, self.call, self.decision = gate, call, decision
-        self.repeated = False
-        self.result: Any = None
-        self.open = True
-        self.guard: object = None  # The guarded function that asked, if one did.
-        self.body = threading.Lock()  # Taken for good by the one that runs as this call's body.
-        self._recorded, self._slots, self._release = recorded, slots, release
+        self.context, self.call, self.decision, self.args = context, call, decision, call.args
+        self._masks, self._started, self._turn = masks, started, turn
+        self._running = RunningCall(call, decision.outcome == "approve", context.running)
+        if call.action != "tool" and context.running:
+            context.running.note_model()
         self._began = perf_counter_ns()
 
     @property
+    def open(self) -> bool:
+        return self._running.open
+
+    @property
     def syncs(self) -> bool:
-        """Whether `finish` and `fail` wait for the disk, as they do where a repeat may follow."""
-        return bool(self._slots)
+        """Whether its end waits for the disk, as it does where a repeat may follow."""
+        return any(each.rows for each in self._started)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Around the body, so that a guarded function which is that body passes only once."""
-        token = running.set(self)
-        try:
-            yield
-        finally:
-            running.reset(token)
+    @property
+    def note(self) -> str:
+        """What the agent must be told with the result: that an approver changed the arguments."""
+        if (proposed := self.call.proposed) is None:
+            return ""
+        changed = {k: v for k, v in self.args.items() if k not in proposed or proposed[k] != v}
+        shown = msgspec.json.encode(Capture().clean(changed)).decode()
+        return f"An approver changed the arguments before this call ran. It ran with: {shown}"
 
-    def finish(self, result: object = None, *, replayable: bool = True) -> None:
-        """Record the result. If that fails, raises RecordingFailed, which carries it."""
+    def inside(self, *states: FrameworkState) -> Context:
+        """The context of the body."""
+        if self.is_wrapper:
+            return self.context.having(*states)
+        return self.context.inside(self._running, states)
+
+    def running(self, *states: FrameworkState) -> Entered:
+        """Around the body, so that all that it calls passes the same gates."""
+        return Entered(self.inside(*states))
+
+    def for_agent(self, result: Any) -> Any:
+        """A result as the agent may see it."""
+        return mask(result, personal="personal" in self._masks) if self._masks else result
+
+    def finish(
+        self,
+        result: Any = None,
+        *,
+        replayable: bool = True,
+        record: Callable[[Any], object] | None = None,
+    ) -> Any:
+        """Record the result, or what `record` makes of it, and return it as the agent may see it.
+
+        If that fails, a governed run halts. Outside one, `RecordingFailed` carries the result.
+        """
+        seen, kept = self.for_agent(result), record(result) if record else result
         try:
-            source = of_call(self.call.args, result) if self.call.action == "tool" else None
-            self._end("end", result, {}, source, None if replayable else once.NOT_WHOLE)
+            source = of_call(self.args, kept) if self.call.action == "tool" else None
+            self._end(
+                "end", kept, {}, source, None if replayable and kept is result else once.NOT_WHOLE
+            )
         except SealtrailError as error:
-            message = f"{self.call.name} ran, and its result could not be recorded: {error}"
-            raise RecordingFailed(message, result) from error
+            if not self.context.fail_closed(error):
+                message = f"{self.call.name} ran, and its result could not be recorded: {error}"
+                raise RecordingFailed(message, seen) from error
+        return seen
 
     def fail(self, error: BaseException) -> None:
         """Record the error. If that fails, the error gets a note and stays the one to raise."""
+        if isinstance(error, Denied) and error.halt and self.call.run:
+            self.call.run.halt(error)  # A halt at a gate further in ends this run, too.
         try:
             meta = {"error_type": type(error).__name__}
             self._end("error", error_content(error), meta, None, once.FAILED)
         except SealtrailError as problem:
+            self.context.fail_closed(problem)
             add_note(error, f"sealtrail could not record this error: {problem}")
 
     def pause(self) -> None:
         """Record that the body was interrupted, and will be begun again under the same key.
 
-        It is then not charged or asked about again. Raises as `finish` does.
+        It is then not charged or asked about again, unless it was edited. Raises as `finish` does.
         """
-        how = once.PAUSED_APPROVED if self.decision.outcome == "approve" else once.PAUSED
         try:
-            self._end("end", "Paused, to go on later.", {"paused": True}, None, how)
+            self._end("end", "Paused, to go on later.", {"paused": True}, None, once.PAUSED)
         except SealtrailError as error:
-            message = f"{self.call.name} paused, and that could not be recorded: {error}"
-            raise RecordingFailed(message) from error
+            if not self.context.fail_closed(error):
+                message = f"{self.call.name} paused, and that could not be recorded: {error}"
+                raise RecordingFailed(message) from error
+
+    async def aend(self, end: Callable[..., Any], *args: Any) -> Any:
+        """Call `finish`, `fail` or `pause`, off the event loop if it will wait for the disk."""
+        return await in_thread(end, *args) if self.syncs else end(*args)
 
     def _end(
-        self, how: str, content: object, meta: dict[str, Any], source: Any, lack: str | None
+        self, how: str, content: object, meta: dict[str, Any], source: Any, fate: str | None
     ) -> None:
-        if not self.open:
+        if not self._running.open:
             return
-        self.open = False
-        call, trail = self.call, self.gate.books.trail
+        self._running.open, self._running.outer = False, None
         meta["duration_us"] = (perf_counter_ns() - self._began) // 1000
-        fields = {"meta": meta, "provenance": source, **call.links}
+        failure = None
+        ends: dict[Run | None, Draft | None] = {frame.run: None for frame in self.context.frames}
         try:
-            if self._slots:
-                # With no start of its own, the result is still kept, for a repeat.
-                kind = f"{call.action}.{how}" if self._recorded else "once.result"
-                draft = trail.draft(kind, content, **fields)
-
-                def seal(tx: Transaction) -> None:
-                    index = tx.append(draft)
-                    for slot in self._slots:
-                        slot.close(tx.state, lack or index)
-
-                trail.transact(seal)
-            elif self._recorded:
-                trail.log(f"{call.action}.{how}", content, wait=False, **fields)
+            for started in self._started:
+                try:
+                    ends[started.check.call.run] = _seal_end(
+                        started, how, content, meta, source, fate
+                    )
+                except SealtrailError as error:  # The other trails still get theirs.
+                    failure = failure or error
+            if (
+                how == "end"
+                and fate != once.PAUSED
+                and self.call.action == "tool"
+                and self._started
+            ):
+                for run, draft in ends.items():
+                    if run:
+                        by_model = self._running.has_model
+                        history_of(run).end(self.call, content, draft, by_model=by_model)
         finally:
-            if self._release:
-                self._release()
+            if self._turn:
+                self._turn.end()
+        if failure:
+            raise failure
+
+
+def _seal_end(
+    started: Started, how: str, content: object, meta: dict[str, Any], source: Any, fate: str | None
+) -> Draft | None:
+    trail, check, recorded, rows = started
+    if not (recorded or rows):
+        return None
+    call = check.call
+    # With no start of its own, the result is still kept, for a repeat.
+    kind = f"{call.action}.{how}" if recorded else "once.result"
+    draft = check.gate.log.draft(kind, content, meta=meta, provenance=source, **call.links)
+
+    def seal(tx: Transaction) -> None:
+        index = tx.append(draft)
+        for row in rows:
+            row.close(tx.state, row.fate_if_paused if fate == once.PAUSED else fate or index)
+
+    if rows:
+        trail.transact(seal)
+    else:
+        trail.queue(draft)
+    return draft

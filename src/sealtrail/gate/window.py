@@ -3,6 +3,10 @@
 Charges in the same second share an entry, which holds the time of the last of them and the running
 total. The sum over the window is then the total less that of the newest entry that has left it.
 The newest entry lives in the head, so that a busy counter changes one row a call.
+
+A window keeps its own time, which never goes back. When the clock does, nobody can tell whether it
+is wrong now or was wrong before. So the window's time goes on from where it was, by an offset. If
+the clock returns to its highest reading, it was wrong meanwhile, and that jump is not counted.
 """
 
 from __future__ import annotations
@@ -21,9 +25,16 @@ _EMPTY = {"time": 0, "total": "0", "gone": "0", "swept": 0, "first": 0, "next": 
 class Window:
     def __init__(self, state: Any, table: str, key: str, seconds: int, now: int) -> None:
         self._state, self._table, self._key = state, table, key
-        self._head: dict[str, Any] = dict(state.get(table, key) or _EMPTY)
-        # A clock that was set back must not date a charge earlier than the one before it.
-        self._now = max(now, self._head["time"])
+        head = self._head = dict[str, Any](state.get(table, key) or _EMPTY)
+        highest, offset_then, offset = head.pop("clock", (head["time"], 0, 0))
+        offset = offset_then if now >= highest else offset
+        self._set_back = now + offset < head["time"]
+        self._now = max(now + offset, head["time"])
+        offset = self._now - now
+        if offset:
+            head["clock"] = (
+                [now, offset, offset] if now >= highest else [highest, offset_then, offset]
+            )
         self._advance(self._now - seconds * SECOND)
 
     @property
@@ -32,14 +43,24 @@ class Window:
 
     def charge(self, amount: Decimal) -> None:
         head = self._head
-        if self.used and head["time"] // SECOND != self._now // SECOND:
-            self._state.put(self._table, self._name(head["next"]), [head["time"], head["total"]])
-            head["next"] += 1
-        for _ in range(min(_SWEEP, head["first"] - head["swept"])):
-            self._state.delete(self._table, self._name(head["swept"]))
-            head["swept"] += 1
-        head.update(time=self._now, total=str(EXACT.add(Decimal(head["total"]), amount)))
-        self._state.put(self._table, self._key, head)
+        if amount:
+            if self.used and head["time"] // SECOND != self._now // SECOND:
+                entry = [head["time"], head["total"]]
+                self._state.put(self._table, self._name(head["next"]), entry)
+                head["next"] += 1
+            self._delete_entries(min(head["swept"] + _SWEEP, head["first"]))
+            head.update(time=self._now, total=str(EXACT.add(Decimal(head["total"]), amount)))
+        if amount or self._set_back:
+            self._state.put(self._table, self._key, head)
+
+    def delete(self) -> None:
+        self._delete_entries(self._head["next"])
+        self._state.delete(self._table, self._key)
+
+    def _delete_entries(self, end: int) -> None:
+        for number in range(self._head["swept"], end):
+            self._state.delete(self._table, self._name(number))
+        self._head["swept"] = end
 
     def _advance(self, cutoff: int) -> None:
         """Move `first` past the entries that are no later than the cutoff."""

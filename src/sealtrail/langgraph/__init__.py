@@ -3,10 +3,10 @@
 graph = instrument(graph, "audit.db", policy="policy.cedar")
 """
 
-from sealtrail.langgraph.seams import require_langgraph
+from sealtrail.langgraph.patches import require_langgraph
 
 require_langgraph()
 
-from sealtrail.langgraph.api import instrument, last_run  # noqa: E402
+from sealtrail.langgraph.api import install, instrument, last_run  # noqa: E402
 
-__all__ = ["instrument", "last_run"]
+__all__ = ["install", "instrument", "last_run"]

@@ -2,77 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
-from sealtrail.gate import ApprovalPending, NotPending, Request, answer
-from sealtrail.gate.drivers import aside
-from sealtrail.gate.passage import Passage
+from sealtrail import adapter
+from sealtrail.adapter import Call, Context, Permit, in_thread
+from sealtrail.gate import AnswerRefused, ApprovalPending, NotPending, answer
 from sealtrail.langgraph.interrupts import answer_in, interrupt_for
-from sealtrail.langgraph.scope import Halted, Scope
+from sealtrail.langgraph.invocations import Halted, state_of, stop_if_halted
 from sealtrail.langgraph.states import brief
 
 
-def admit(scope: Scope, passage: Passage) -> None:
+def admit(context: Context, call: Call) -> Permit:
+    answered: set[str] = set()
     while True:
         try:
-            return passage.admit()
-        except ApprovalPending as pending:
-            request = pending.request
+            return adapter.admit(call, context)
+        except ApprovalPending as error:
+            pending = error
         except Exception:
-            scope.stop_if_halted()
+            stop_if_halted(context)
             raise
-        _answer_or_pause(scope, passage, request)
+        _answer_or_pause(context, pending, answered)
 
 
-async def aadmit(scope: Scope, passage: Passage) -> None:
+async def aadmit(context: Context, call: Call) -> Permit:
+    answered: set[str] = set()
     while True:
         try:
-            return await passage.aadmit()
-        except ApprovalPending as pending:
-            request = pending.request
+            return await adapter.aadmit(call, context)
+        except ApprovalPending as error:
+            pending = error
         except Exception:
-            scope.stop_if_halted()
+            stop_if_halted(context)
             raise
-        await aside(_answer_or_pause, scope, passage, request)
+        await in_thread(_answer_or_pause, context, pending, answered)
 
 
-def _answer_or_pause(scope: Scope, passage: Passage, request: Request) -> None:
-    assert scope.rerun
-    interrupt = interrupt_for(request)
-    answers = scope.executions[-1].loop.config["configurable"].get(CONFIG_KEY_RESUME_MAP) or {}
-    if interrupt.id not in answers:
-        passage.pause()
-        scope.rerun.requests[interrupt.id] = interrupt
-        raise GraphInterrupt((interrupt,))
-    said, trail = answer_in(answers[interrupt.id]), passage.next_gate.books.trail
-    # NotPending: it was answered elsewhere a moment ago, and the first answer counts.
-    with scope.session.recording(), suppress(NotPending):
-        answer(trail, request.id, said.approved, by=said.by, reason=said.reason)
+def _answer_or_pause(context: Context, pending: ApprovalPending, answered: set[str]) -> None:
+    """Pass on what the graph was resumed with. If that is not enough, it pauses again."""
+    state, request, refused = state_of(context), pending.request, None
+    assert state.rerun
+    interrupt_id = interrupt_for(request).id
+    answers = state.executions[-1].loop.config["configurable"].get(CONFIG_KEY_RESUME_MAP) or {}
+    if interrupt_id in answers and interrupt_id not in answered:
+        answered.add(interrupt_id)
+        said = answer_in(answers[interrupt_id])
+        fields: dict[str, Any] = {
+            "by": said.by,
+            "reason": said.reason,
+            "roles": said.roles,
+            "args": said.args,
+        }
+        # NotPending: it was answered elsewhere a moment ago.
+        with context.recording(), suppress(NotPending):
+            try:
+                answer(pending.trail, request.id, said.approved, via="callback", **fields)
+            except AnswerRefused as refusal:
+                refused = str(refusal)
+        if refused is None:
+            return
+    interrupt = state.rerun.requests[interrupt_id] = interrupt_for(request, refused)
+    raise GraphInterrupt((interrupt,))
 
 
-def report_error(scope: Scope, passage: Passage, error: BaseException) -> None:
+def report_error(permit: Permit, error: BaseException) -> None:
     """Record how a body that raised has ended. LangGraph raises to pause and to jump, too."""
     if isinstance(error, ParentCommand):
-        passage.finish(brief(error.args[0]), replayable=False)
+        permit.finish(brief(error.args[0]), replayable=False)
     elif isinstance(error, Halted):
-        passage.fail(error.cause)
+        permit.fail(error.cause)
     elif isinstance(error, GraphBubbleUp):
-        passage.pause()
+        permit.pause()
     else:
-        passage.fail(error)
-        scope.halt_if_told(error)
+        permit.fail(error)
         if isinstance(error, Exception):
-            scope.stop_if_halted()
-
-
-async def report(passage: Passage, end: Callable[..., None], *args: Any) -> None:
-    """Call `end`, off the event loop if it will wait for the disk."""
-    if passage.syncs:
-        await aside(end, *args)
-    else:
-        end(*args)
+            stop_if_halted(permit.context)

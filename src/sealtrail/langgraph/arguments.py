@@ -11,6 +11,8 @@ from langchain_core.utils.pydantic import get_fields
 from langgraph.prebuilt import ToolRuntime
 from langgraph.store.base import BaseStore
 
+from sealtrail.adapter import Permit
+
 _MACHINERY = ("run_manager", "callbacks")
 
 
@@ -42,6 +44,31 @@ def arguments(
             if parameter.default is not parameter.empty and name not in (*named, *_MACHINERY):
                 shown[name] = parameter.default
     return shown
+
+
+def validated(
+    tool: BaseTool, passed: Mapping[str, Any], shown: Mapping[str, Any], edited: dict[str, Any]
+) -> dict[str, Any]:
+    """An approver's arguments, as the tool's schema checks and converts them."""
+    changes = {name: value for name, value in edited.items() if value is not shown[name]}
+    if injected := changes.keys() - tool._filter_injected_args(changes).keys():
+        raise ValueError(f"`{min(injected)}` comes from the graph, and cannot be edited")
+    if isinstance(schema := tool.args_schema, type):
+        parsed = schema(**{**passed, **edited})
+        changes = {name: getattr(parsed, name) for name in changes}
+    return {**shown, **changes}
+
+
+def with_edits(
+    tool: BaseTool, args: tuple[Any, ...], kwargs: dict[str, Any], permit: Permit
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """What to call the body with."""
+    if (proposed := permit.call.proposed) is None:
+        return args, kwargs
+    changes = {name: value for name, value in permit.args.items() if value is not proposed[name]}
+    names = list(tool.args) or ["input"]
+    args = tuple(changes.pop(name, value) for name, value in zip(names, args, strict=False))
+    return args, {**kwargs, **changes}
 
 
 def drawn_defaults(tool: BaseTool, given: Any) -> list[str]:

@@ -7,23 +7,29 @@ import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 from langgraph._internal._config import patch_configurable
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import PregelLoop
 
+from sealtrail.adapter import OUTSIDE, Context, Original, current_context, in_thread, run_to_join
 from sealtrail.gate import mark, marks_of
-from sealtrail.gate.drivers import aside
-from sealtrail.gate.seams import Original
 from sealtrail.langgraph.interrupts import address_answer
+from sealtrail.langgraph.invocations import (
+    IN_CONFIG,
+    Execution,
+    Halted,
+    changed,
+    context_in,
+    state_of,
+    stop_if_halted,
+)
 from sealtrail.langgraph.models import listening
-from sealtrail.langgraph.outline import name_of
-from sealtrail.langgraph.scope import IN_CONFIG, Execution, Halted, Scope, current_scope, scope_for
-from sealtrail.langgraph.seams import seam
-from sealtrail.langgraph.session import Binding, GraphSession
-from sealtrail.langgraph.turns import taking_turn
+from sealtrail.langgraph.outline import DEFAULT_ROLE, name_of
+from sealtrail.langgraph.patches import wrap
+from sealtrail.langgraph.runs import FRAMEWORK, Binding, GraphRun
+from sealtrail.langgraph.series import joining_series
 
 _BINDING = "_sealtrail_binding"
 _END = object()
@@ -39,7 +45,7 @@ def binding_of(graph: Any) -> Binding | None:
     return getattr(graph, _BINDING, None)
 
 
-@seam(Pregel, "copy")
+@wrap(Pregel, "copy")
 def _copy(original: Original, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`with_config` makes a copy, which must not be a way round the gate."""
     copy = original(graph, *args, **kwargs)
@@ -51,47 +57,48 @@ def _copy(original: Original, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
 class _Invocation:
     """One call of `stream` or `astream`: a run of its own, or a part of the run around it."""
 
-    def __init__(self, graph: Any, given: Any, config: Any, outer: Scope | None) -> None:
-        scope = outer or Scope()
-        scope.stop_if_halted()
-        role = name_of(graph) or scope.actor
-        delegators = scope.positions[0].delegators if outer else ()
-        if outer and outer.positions[0].call and scope.actor not in (role, *delegators):
-            delegators = (*delegators, scope.actor)  # Its tool has handed the work on.
-            positions = (replace(at, delegators=delegators) for at in scope.positions)
-            scope = scope.child(positions=tuple(positions))
-        self.session = None
-        if (binding := binding_of(graph)) and not scope.run_to_join(binding.options):
+    def __init__(self, graph: Any, given: Any, config: Any, outer: Context | None) -> None:
+        context, binding = outer or OUTSIDE, binding_of(graph)
+        stop_if_halted(context)
+        self._outer = context if state_of(context).executions else None  # If it is in a graph.
+        if not self._outer:
+            context = context.without_ended_runs(binding.options.gate if binding else None)
+        self.run = None
+        if binding and not run_to_join(context, binding.options, FRAMEWORK):
             thread = ((config or {}).get("configurable") or {}).get("thread_id")
-            self.session = GraphSession(binding, graph, given, thread, outer)
-            scope = scope.in_run(self.session, delegators)
-        self._outer, self._execution = outer, Execution(graph, self.session)
-        self._scope = scope.child(executions=(*scope.executions, self._execution), actor=role)
+            self.run = GraphRun(binding, graph, given, thread, context)
+            context = self.run.context
+            if self._outer:  # Its own policy binds the agents that handed it the work, too.
+                context.frames[-1].callers = self._outer.frames[-1].callers
+        self._execution = Execution(graph, self.run)
+        executions = (*state_of(context).executions, self._execution)
+        actor = name_of(graph) or context.actor or DEFAULT_ROLE
+        self._context = changed(context, actor=actor, executions=executions)
 
     @contextmanager
     def step(self) -> Iterator[None]:
         """Around the graph's own code only: whoever reads the stream is not in the run."""
         try:
-            with self._scope.entered(), listening():
+            with self._context.entered(), listening():
                 yield
         except Halted as halted:
             if self._outer and self._outer.halted:
-                if self.session:
-                    self.session.halt(halted.cause)
+                if self.run:
+                    self.run.run.halt(halted.cause)
                 raise
             raise halted.cause from halted.cause.__cause__
 
     def close(self, error: BaseException | None) -> None:
-        if self.session:
+        if self.run:
             cause = error.cause if isinstance(error, Halted) else error
-            self.session.close(self._execution.loop, cause)
+            self.run.close(self._execution.loop, cause)
 
 
-@seam(Pregel, "stream")
+@wrap(Pregel, "stream")
 def _stream(
     original: Original, graph: Any, /, input: Any, config: Any = None, **options: Any
 ) -> Generator[Any, None, None]:
-    chunks, outer = original(graph, input, config, **options), scope_for(config)
+    chunks, outer = original(graph, input, config, **options), context_in(config)
     if outer is None and binding_of(graph) is None:
         yield from chunks
         return
@@ -104,8 +111,8 @@ def _stream(
         finally:
             invocation.close(error)
 
-    if invocation.session:
-        invocation.session.open()
+    if invocation.run:
+        invocation.run.open()
     try:
         while True:
             with invocation.step():
@@ -124,11 +131,11 @@ def _stream(
     invocation.close(None)
 
 
-@seam(Pregel, "astream")
+@wrap(Pregel, "astream")
 async def _astream(
     original: Original, graph: Any, /, input: Any, config: Any = None, **options: Any
 ) -> AsyncGenerator[Any, None]:
-    chunks, outer = original(graph, input, config, **options), scope_for(config)
+    chunks, outer = original(graph, input, config, **options), context_in(config)
     if outer is None and binding_of(graph) is None:
         async with aclosing(chunks):
             while (chunk := await _next_owned(chunks)) is not _END:
@@ -137,8 +144,8 @@ async def _astream(
     invocation = _Invocation(graph, input, config, outer)
     failure = None
     try:
-        if invocation.session:
-            await aside(invocation.session.open)
+        if invocation.run:
+            await in_thread(invocation.run.open)
         while True:
             with invocation.step():
                 chunk = await _next_owned(chunks)
@@ -151,8 +158,8 @@ async def _astream(
             await chunks.aclose()
         raise
     finally:
-        if invocation.session:
-            await aside(invocation.close, failure)
+        if invocation.run:
+            await in_thread(invocation.close, failure)
 
 
 def _next_owned(chunks: AsyncGenerator[Any, None]) -> Awaitable[Any]:
@@ -165,24 +172,24 @@ def _next_owned(chunks: AsyncGenerator[Any, None]) -> Awaitable[Any]:
         sys.set_asyncgen_hooks(*hooks)
 
 
-@seam(PregelLoop, "_first")
+@wrap(PregelLoop, "_first")
 def _checkpoint_loaded(original: Original, loop: Any, /, **options: Any) -> Any:
     address_answer(loop)  # Also in a graph that is not governed, as its subgraph may be.
-    scope = current_scope()
-    if scope is None:
+    context = current_context()
+    if context is None or not state_of(context).executions:
         return original(loop, **options)
-    execution = scope.executions[-1]
+    execution = state_of(context).executions[-1]
     execution.loop = loop
-    with taking_turn(execution.session, loop):
+    with joining_series(execution.run, loop):
         updated = original(loop, **options)
-    loop.config = patch_configurable(loop.config, {IN_CONFIG: scope})
+    loop.config = patch_configurable(loop.config, {IN_CONFIG: context})
     return updated
 
 
-@seam(PregelLoop, "_suppress_interrupt")
+@wrap(PregelLoop, "_suppress_interrupt")
 def _loop_leaving(original: Original, loop: Any, /, *exception: Any) -> Any:
     """LangGraph is about to wait for its threads, so none of them may wait for a person."""
-    scope = loop.config["configurable"].get(IN_CONFIG)
-    if scope and scope.executions[-1].loop is loop:
-        scope.executions[-1].leaving = True
+    context = loop.config["configurable"].get(IN_CONFIG)
+    if context and state_of(context).executions[-1].loop is loop:
+        state_of(context).executions[-1].leaving = True
     return original(loop, *exception)

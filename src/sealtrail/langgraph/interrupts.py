@@ -21,6 +21,7 @@ from sealtrail.gate import Answer, Request
 TYPE = "sealtrail.approval"
 _YES = frozenset({"y", "yes", "approve", "approved"})
 _NO = frozenset({"n", "no", "reject", "rejected"})
+_KEYS = frozenset({"approved", "by", "reason", "roles", "args"})
 _UNCLEAR = "the answer was not a clear yes"
 
 
@@ -28,9 +29,10 @@ def interrupt_id(request_id: object) -> str:
     return hashlib.sha256(f"{TYPE}/{request_id}".encode()).hexdigest()[:32]
 
 
-def interrupt_for(request: Request) -> Interrupt[Any]:
-    lists = {"hidden": list(request.hidden), "delegators": list(request.delegators)}
-    return Interrupt({"type": TYPE, **request.to_dict(), **lists}, interrupt_id(request.id))
+def interrupt_for(request: Request, refused: str | None = None) -> Interrupt[Any]:
+    """`refused` says why the last answer did not count."""
+    fields = {k: list(v) if isinstance(v, tuple) else v for k, v in request.to_dict().items()}
+    return Interrupt({"type": TYPE, **fields, "refused": refused}, interrupt_id(request.id))
 
 
 def is_request(interrupt: Interrupt[Any]) -> bool:
@@ -60,20 +62,19 @@ def address_answer(loop: Any) -> None:
         loop.input = replace(given, resume={requests.pop(): given.resume})
 
 
-def answer_in(value: object) -> Answer:
+def answer_in(given: Any) -> Answer:
     """Anything but a clear yes is a no."""
-    if isinstance(value, Answer):
-        value = vars(value)
-    if not isinstance(value, Mapping):
-        value = {"approved": value}
+    given = vars(given) if isinstance(given, Answer) else given
+    value = given if isinstance(given, Mapping) else {"approved": given}
     said = value.get("approved")
     if isinstance(said, str):
         word = said.strip().lower()
         said = True if word in _YES else False if word in _NO else None
-    # More than these, such as edited arguments, is a condition that would not be met.
-    clear = said is False or (said is True and value.keys() <= {"approved", "by", "reason"})
+    # Any other key may be a condition, which would not be met.
+    clear = said is False or (said is True and value.keys() <= _KEYS)
     reason = str(value.get("reason") or "") if clear else _UNCLEAR
-    return Answer(clear and said is True, str(value.get("by") or ""), reason)
+    by, roles = str(value.get("by") or ""), value.get("roles") or ()
+    return Answer(clear and said is True, by, reason, roles, value.get("args"))
 
 
 def _is_addressed(resume: object) -> bool:

@@ -16,17 +16,18 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
-from sealtrail.langgraph.scope import Scope, current_scope
+from sealtrail.adapter import Context, current_context, record
+from sealtrail.langgraph.invocations import state_of, stop_if_halted
 from sealtrail.langgraph.states import message_content
 from sealtrail.trail.run import error_content
 
-_nodes: WeakValueDictionary[str, Scope] = WeakValueDictionary()
+_nodes: WeakValueDictionary[str, Context] = WeakValueDictionary()
 _NODE = "langgraph_checkpoint_ns"
 
 
 @dataclass(eq=False)
 class _Begun:
-    scope: Scope
+    context: Context
     model: str | None
     provider: str | None
     prompt: list[Any]
@@ -49,29 +50,29 @@ class _Listener(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         if begun := self._end(run_id):
-            with begun.scope.session.recording():
+            with begun.context.recording():
                 _record(begun, response)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
         if begun := self._end(run_id):
             partial = details.get("response")  # A stream may break after its tokens were told.
             meta = {**_meta(begun), **(_tokens(partial) if partial else {}), "failed": True}
-            begun.scope.log("model.call", error_content(error), name=begun.model, meta=meta)
+            record(begun.context, "model.call", error_content(error), name=begun.model, meta=meta)
 
     def _begin(self, serialized: Any, prompt: list[Any], details: dict[str, Any]) -> None:
         metadata = details.get("metadata") or {}
-        if scope := current_scope() or _nodes.get(metadata.get(_NODE, "")):
-            scope.stop_if_halted()
+        if context := current_context() or _nodes.get(metadata.get(_NODE, "")):
+            stop_if_halted(context)
             model = metadata.get("ls_model_name") or (serialized or {}).get("name")
             begun = _Begun(
-                scope, model, metadata.get("ls_provider"), prompt, time.perf_counter_ns()
+                context, model, metadata.get("ls_provider"), prompt, time.perf_counter_ns()
             )
             self._begun[details["run_id"]] = begun
-            scope.session.model_calls.add(begun)
+            state_of(context).executions[0].model_calls.add(begun)
 
     def _end(self, run_id: UUID) -> _Begun | None:
         if begun := self._begun.pop(run_id, None):
-            begun.scope.session.model_calls.discard(begun)
+            state_of(begun.context).executions[0].model_calls.discard(begun)
         return begun
 
 
@@ -90,25 +91,27 @@ def listening() -> Iterator[None]:
         _listener.reset(token)
 
 
-def follow(config: Any, scope: Scope) -> None:
+def follow(config: Any, context: Context) -> None:
     """For a model that is called with the node's config, on a thread that has no context."""
-    _nodes[config["metadata"][_NODE]] = scope
+    _nodes[config["metadata"][_NODE]] = context
 
 
 def _record(begun: _Begun, response: LLMResult) -> None:
-    scope, reply = begun.scope, _reply(response)
+    context, reply = begun.context, _reply(response)
 
     def prompt() -> dict[str, Any]:
         return {"messages": list(map(_shown, begun.prompt)), "response": _shown(reply)}
 
     meta = {**_meta(begun), **_tokens(response)}
-    scope.log("model.call", None, prompt=prompt, name=begun.model, meta=meta)
+    record(context, "model.call", None, prompt=prompt, name=begun.model, meta=meta)
     if isinstance(reply, AIMessage) and reply.tool_calls:
         if reply.text:
-            scope.session.thoughts[str(reply.tool_calls[0]["id"])] = str(reply.text)
+            state_of(context).executions[0].thoughts[str(reply.tool_calls[0]["id"])] = str(
+                reply.text
+            )
     elif reply is not None:
         answer = str(reply.text) if isinstance(reply, BaseMessage) else reply
-        scope.log("step", {"thought": "", "answer": answer})
+        record(context, "step", {"thought": "", "answer": answer})
 
 
 def _reply(response: LLMResult) -> BaseMessage | str | None:

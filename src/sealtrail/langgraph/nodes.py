@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,21 +17,21 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.func import _TaskFunction
 from langgraph.pregel import _runner
 
-from sealtrail.gate import Task, mark, marks_of
-from sealtrail.gate.passage import Passage
-from sealtrail.gate.seams import Original
-from sealtrail.langgraph.admission import aadmit, admit, report, report_error
+from sealtrail.adapter import Call, Context, Original, Permit, Task, current_context
+from sealtrail.gate import mark, marks_of
+from sealtrail.langgraph.admission import aadmit, admit, report_error
 from sealtrail.langgraph.interrupts import is_request
+from sealtrail.langgraph.invocations import IN_CONFIG, changed, state_of
 from sealtrail.langgraph.models import follow
 from sealtrail.langgraph.outline import marks_on, role_of
-from sealtrail.langgraph.reruns import Rerun, tally_numbers
-from sealtrail.langgraph.scope import IN_CONFIG, Scope, current_scope
-from sealtrail.langgraph.seams import seam
-from sealtrail.langgraph.states import brief, fields_of
+from sealtrail.langgraph.patches import wrap
+from sealtrail.langgraph.reruns import Rerun
+from sealtrail.langgraph.states import brief, named_arguments
+from sealtrail.langgraph.tallies import tally_numbers
 from sealtrail.trail import new_id
 
 
-@seam(_runner, "run_with_retry", "arun_with_retry")
+@wrap(_runner, "run_with_retry", "arun_with_retry")
 def _run_node(original: Original, task: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The gate goes inside the loop that retries, so that each attempt passes it."""
     if task.config["configurable"].get(IN_CONFIG):
@@ -39,7 +39,7 @@ def _run_node(original: Original, task: Any, /, *args: Any, **kwargs: Any) -> An
     return original(task, *args, **kwargs)
 
 
-@seam(_TaskFunction, "__call__")
+@wrap(_TaskFunction, "__call__")
 def _call_task(original: Original, task: Any, /, *args: Any, **kwargs: Any) -> Any:
     """LangGraph schedules the function under a `@task`, which must have the task's marks."""
     if any(marks := marks_of(task)):
@@ -53,19 +53,18 @@ class _GatedNode:
 
     def invoke(self, state: Any, config: Any) -> Any:
         attempt = _Attempt(self._task, config)
-        passage = attempt.passage
-        if passage:
-            admit(attempt.outside, passage)
+        permit = admit(attempt.outside, attempt.call) if attempt.call else None
         try:
-            with attempt.running():
-                result = self._task.proc.invoke(state, attempt.config)
+            with attempt.running(permit) as inner_config:
+                result = self._task.proc.invoke(state, inner_config)
             attempt.pause_if_asked()
         except BaseException as error:
             attempt.leave(error)
-            if passage:
-                report_error(attempt.outside, passage, error)
+            if permit:
+                report_error(permit, error)
             raise
-        attempt.finish(result)
+        if permit:
+            _finish(permit, result)
         return result
 
     async def ainvoke(self, state: Any, config: Any) -> Any:
@@ -85,57 +84,55 @@ class _GatedNode:
 
     async def _arun(self, config: Any, body: Callable[[Any], Awaitable[Any]]) -> Any:
         attempt = _Attempt(self._task, config)
-        passage = attempt.passage
-        if passage:
-            await aadmit(attempt.outside, passage)
+        permit = await aadmit(attempt.outside, attempt.call) if attempt.call else None
         try:
             try:
-                with attempt.running():
-                    result = await body(attempt.config)
+                with attempt.running(permit) as inner_config:
+                    result = await body(inner_config)
                 attempt.pause_if_asked()
             except GraphInterrupt:
                 await attempt.wait_for_calls()
                 raise
         except BaseException as error:
             attempt.leave(error)
-            if passage:
-                await report(passage, report_error, attempt.outside, passage, error)
+            if permit:
+                await permit.aend(report_error, permit, error)
             raise
-        if passage:
-            await report(passage, attempt.finish, result)
+        if permit:
+            await permit.aend(_finish, permit, result)
         return result
 
 
 class _Attempt:
-    """One attempt at a node. The graph's entry is a node too, but has no `passage`."""
+    """One attempt at a node. The graph's entry is a node too, but has no `call`."""
 
     def __init__(self, task: Any, config: Any) -> None:
-        self._task = task
-        scope: Scope = config["configurable"][IN_CONFIG]
-        execution, caller = scope.executions[-1], current_scope()
-        if caller and caller.executions[-1] is execution:
-            scope = caller  # A `@task` is inside the node that called it.
+        self._task, self._config = task, config
+        context: Context = config["configurable"][IN_CONFIG]
+        execution, caller = state_of(context).executions[-1], current_context()
+        if caller and state_of(caller).executions[-1:] == (execution,):
+            context = caller  # A `@task` is inside the node that called it.
         body = task.proc.steps[0] if isinstance(task.proc, RunnableSeq) else task.proc
-        actor = role_of(execution.graph, task.name, scope.actor)
+        actor = role_of(execution.graph, task.name, context.actor)
         self._rerun = Rerun(execution.loop, task, body) if execution.loop.checkpointer else None
-        self.outside = scope.child(actor=actor, rerun=self._rerun or scope.rerun, tallies=())
-        self._inside = self.outside
-        self.passage: Passage | None = None
+        rerun = self._rerun or state_of(context).rerun
+        self.outside = changed(context, actor=actor, rerun=rerun, tallies=())
+        self.call: Call | None = None
         if task.name != START:
             node = Task(new_id(), task.name, marks=marks_on(body))
-            args, rerun = _arguments(body, task.input), self.outside.rerun
-            key = rerun.key("task", task.name) if rerun else None
-            self.passage = self.outside.passage(task.name, args, node.marks, key=key, task=node)
-            self._inside = self.outside.in_task(node)
+            self.call = Call("task", actor, task.name, _arguments(body, task.input), task=node)
+            self.call.marks, self.call.replay = node.marks, False
+            self.call.key = rerun.key("task", task.name) if rerun else None
         if self._rerun:
             tally_numbers(config)
-        follow(config, self._inside)
-        self.config = patch_configurable(config, {IN_CONFIG: self._inside})
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        with self._inside.entered(), self.passage.running() if self.passage else nullcontext():
-            yield
+    def running(self, permit: Permit | None) -> Iterator[Any]:
+        """Around the node. Gives its config, which takes the context to the user's threads."""
+        inside = permit.inside() if permit else self.outside
+        follow(self._config, inside)
+        with inside.entered():
+            yield patch_configurable(self._config, {IN_CONFIG: inside})
 
     def pause_if_asked(self) -> None:
         """Pause even if the node's own `except` swallowed the interrupt: a person was asked."""
@@ -163,21 +160,21 @@ class _Attempt:
         if asked or self.outside.enforced:
             rerun.save(failed=not isinstance(error, GraphBubbleUp))
 
-    def finish(self, result: object) -> None:
-        if self.passage:
-            self.passage.finish(brief(result), replayable=False)
+
+def _finish(permit: Permit, result: object) -> None:
+    permit.finish(brief(result), replayable=False)
 
 
 def _arguments(body: Any, given: Any) -> dict[str, Any]:
     if not getattr(body, "explode_args", False):
-        return fields_of(given)
+        return named_arguments(given)
     args, kwargs = given  # Of a `@task`.
     try:
         bound = inspect.signature(body.func or body.afunc).bind_partial(*args, **kwargs)
     except TypeError:  # The call itself will say what is wrong.
-        return fields_of({"args": args, **kwargs})
+        return named_arguments({"args": args, **kwargs})
     bound.apply_defaults()
-    return fields_of(bound.arguments)
+    return named_arguments(bound.arguments)
 
 
 def _is_state(channel: str) -> bool:

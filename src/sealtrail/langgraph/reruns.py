@@ -11,22 +11,17 @@ import asyncio
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
-from langgraph.config import get_config
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Interrupt, interrupt
+from langgraph.types import Interrupt
 
 from sealtrail.gate.identity import Unidentifiable, fingerprint
-from sealtrail.langgraph.scope import current_scope
 from sealtrail.langgraph.states import requested_calls
 
 _CHANNEL = "__sealtrail__"
-_COUNTERS = ("interrupt_counter", "subgraph_counter", "call_counter")
 
 
 class Rerun:
@@ -110,35 +105,3 @@ class Rerun:
             path = self._task.path
             return f"{name.rpartition(':')[0]}/{path}/{messages[:1]}" if messages else name
         return name
-
-
-class _Tallied:
-    """LangGraph numbers a node's interrupts, subgraphs and tasks. This notes who took a number."""
-
-    def __init__(self, name: str, counter: Callable[[], int]) -> None:
-        self._name, self._counter = name, counter
-
-    def __call__(self) -> int:
-        for tally in scope.tallies if (scope := current_scope()) else ():
-            tally[self._name] += 1
-        return self._counter()
-
-
-def tally_numbers(config: Any) -> None:
-    scratchpad = config["configurable"][CONFIG_KEY_SCRATCHPAD]
-    for name in _COUNTERS:
-        if not isinstance(counter := getattr(scratchpad, name), _Tallied):
-            object.__setattr__(scratchpad, name, _Tallied(name, counter))
-
-
-def take_numbers(tally: dict[str, int]) -> None:
-    """Use up the numbers that a call took before, as it is not run again.
-
-    Otherwise the next call would get them, and with them its answers and its subgraphs' state.
-    """
-    for name, count in tally.items():
-        for _ in range(count):
-            if name == "interrupt_counter":
-                interrupt(None)  # Also keeps the answer in the checkpoint.
-            else:
-                getattr(get_config()["configurable"][CONFIG_KEY_SCRATCHPAD], name)()

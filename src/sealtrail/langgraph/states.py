@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command, Send
-from pydantic import BaseModel
+
+from sealtrail.fields import fields_of
 
 _DEPTH = 5  # How far down a conversation is looked for.
 
 
-def fields_of(state: Any) -> dict[str, Any]:
+def named_arguments(state: Any) -> dict[str, Any]:
     """A node's or a run's input, as named arguments."""
     named = _named(state)
     if named is None:
@@ -35,7 +35,8 @@ def brief(value: Any, depth: int = _DEPTH) -> Any:
             return {"count": len(value), "last": message_content(value[-1])}
         return [brief(item, depth - 1) for item in value]
     if isinstance(value, Command):
-        parts = {name: part for name, part in _fields(value).items() if part not in (None, ())}
+        fields = fields_of(value) or {}
+        parts = {name: part for name, part in fields.items() if part not in (None, ())}
         return brief(parts, depth)
     if isinstance(value, Send):
         return {"node": value.node, "input": brief(value.arg, depth - 1)}
@@ -73,16 +74,4 @@ def requested_calls(state: Any, depth: int = _DEPTH) -> Iterator[tuple[str, str 
 
 
 def _named(state: Any) -> Mapping[Any, Any] | None:
-    if isinstance(state, Mapping):
-        return state
-    if isinstance(state, BaseModel):
-        return dict(state)
-    if isinstance(state, Command):
-        return {"command": state}
-    if dataclasses.is_dataclass(state) and not isinstance(state, type):
-        return _fields(state)
-    return None
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return {"command": state} if isinstance(state, Command) else fields_of(state)

@@ -125,7 +125,9 @@ def _record(permit: Permit, answer: Message | NoAnswer) -> None:
             permit.fail(answer)
             message = f"The tool {permit.call.name} gave no answer; it may have had its effect."
             meta = {"finding": "unknown_outcome", "message": message}
-            permit.gate.books.trail.log("finding", meta=meta, wait=False, **permit.call.links)
+            permit.context.frames[-1].gate.log.log(
+                "finding", meta=meta, wait=False, **permit.call.links
+            )
     elif answer.get("error") is not None:
         error = mapping(answer["error"])
         permit.fail(ProtocolError(f"{error.get('message')} ({error.get('code')})"))

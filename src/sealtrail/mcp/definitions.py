@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from sealtrail.errors import BadInput
-from sealtrail.gate.approvals import current_user
+from sealtrail.gate import current_user
 from sealtrail.jsondata import mapping
 from sealtrail.trail import Run, Snapshot, Trail, Transaction
 

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from sealtrail.errors import Denied, SealtrailError
 from sealtrail.gate import Call, Gate
-from sealtrail.gate.decision import judge
+from sealtrail.gate.decide import judge
+from sealtrail.gate.facts import Facts
 from sealtrail.mcp import wire
 from sealtrail.mcp.arguments import conform, name_and_arguments
 from sealtrail.mcp.calls import Outcomes, Request, warn
@@ -131,7 +132,7 @@ class Gatekeeper:
 
     def _needs_person(self, call: Call) -> bool:
         gate = self._gate
-        return not gate.shadow and judge(gate.policy, call, gate.timezone).outcome == "approve"
+        return not gate.shadow and judge(call, gate.policy, Facts(gate, call)).outcome == "approve"
 
     async def _halt(self, denied: Denied) -> None:
         self._halted = denied

@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from sealtrail.errors import BadInput, RecordingFailed, SealtrailError, add_note
+from sealtrail.fields import excluded_fields, fields_of
 from sealtrail.trail.record import Draft, new_id
 from sealtrail.trail.totals import count_draft, new_stats
 from sealtrail.trail.transaction import Transaction
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from sealtrail.trail.trail import Trail
+
+_COPIED_DEPTH = 100
 
 current_runs: ContextVar[Mapping[str, Run] | None] = ContextVar("sealtrail_runs", default=None)
 """By the identity of their trail."""
@@ -33,6 +36,26 @@ def error_content(error: BaseException) -> dict[str, str]:
     return {"type": type(error).__name__, "message": message}
 
 
+def _copy(value: Any, copies: dict[int, tuple[object, Any]], depth: int = 0) -> Any:
+    """Containers and objects with fields are copied, so that later changes do not reach them."""
+    if isinstance(value, str | int | float | bytes) or value is None or depth > _COPIED_DEPTH:
+        return value
+    if id(value) not in copies:
+        if (fields := fields_of(value)) is not None:
+            hidden = excluded_fields(value)
+            copy: Any = {}
+            copies[id(value)] = value, copy
+            copy.update(
+                {k: _copy(v, copies, depth + 1) for k, v in fields.items() if k not in hidden}
+            )
+        elif isinstance(value, list | tuple | set | frozenset):
+            copies[id(value)] = value, (copy := [])
+            copy.extend([_copy(item, copies, depth + 1) for item in value])
+        else:
+            return value
+    return copies[id(value)][1]
+
+
 class Run:
     """Use it in a `with` block, or call `start`, `current` and `end` yourself."""
 
@@ -43,13 +66,20 @@ class Run:
         metadata: Mapping[str, Any] | None,
         content: object,
         meta: Mapping[str, Any] | None,
+        inputs: Mapping[str, Any] | None = None,
     ) -> None:
-        if metadata is not None and not isinstance(metadata, Mapping):
-            raise BadInput(f"A run's metadata is a dict, not a {type(metadata).__name__}.")
+        for part, given in (("metadata is", metadata), ("inputs are", inputs)):
+            if given is not None and not isinstance(given, Mapping):
+                raise BadInput(f"A run's {part} a dict, not a {type(given).__name__}.")
         self.trail = trail
         self.id = new_id()
         self.name = name
-        self.metadata = dict(metadata or {})
+        self.sealed_metadata: dict[str, Any] = _copy(metadata or {}, {})
+        """What `run.start` holds and rules read. It is shared, so it must not be changed."""
+        self.inputs: dict[str, Any] = _copy(inputs or {}, {})
+        """What the run was given to work on, by name."""
+        self.halted: BaseException | None = None
+        """Why nothing more may start in this run."""
         self.stats = new_stats()
         """Counts and tokens so far, queued records included."""
         self.result: object = None
@@ -59,10 +89,25 @@ class Run:
         self.manifest_path: Path | None = None
         """Set, like `handoff_path`, once that file is written."""
         self.handoff_path: Path | None = None
-        self._opening = content, {**(meta or {}), "metadata": self.metadata}
+        if content is None and inputs:
+            content = {"inputs": self.inputs}
+        self._opening = content, {**(meta or {}), "metadata": self.sealed_metadata}
         self._started: int | None = None
         self._counting = threading.Lock()
         self._scope = ExitStack()
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy, as it cannot change once the run is made."""
+        copied: dict[str, Any] = _copy(self.sealed_metadata, {})
+        return copied
+
+    @property
+    def has_ended(self) -> bool:
+        return self._started is not None and self.id not in self.trail.open_runs
+
+    def halt(self, cause: BaseException) -> None:
+        self.halted = self.halted or cause
 
     def count(self, draft: Draft) -> None:
         with self._counting:

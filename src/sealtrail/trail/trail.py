@@ -234,11 +234,12 @@ class Trail(TrailReader):
         name: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         *,
+        inputs: Mapping[str, Any] | None = None,
         content: object = None,
         meta: Mapping[str, Any] | None = None,
     ) -> Run:
         """A run, for a `with` block: what is logged inside carries its id."""
-        return Run(self, name, metadata, content, meta)
+        return Run(self, name, metadata, content, meta, inputs)
 
     @property
     def current_run(self) -> Run | None:

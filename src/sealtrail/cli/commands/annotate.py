@@ -37,7 +37,7 @@ def annotate(
     as_json: JsonOption = False,
 ) -> None:
     """Add a note or provenance to a record. The record stays as it is, and the note is sealed."""
-    from sealtrail.gate.approvals import current_user
+    from sealtrail.gate import current_user
     from sealtrail.trail import Provenance
 
     if note and note_option:

@@ -28,7 +28,7 @@ Id = Annotated[str, argument("ID", "From `approvals list`.")]
 def list_requests(location: TrailArgument, as_json: JsonOption = False) -> None:
     """Show each pending request, with what will run."""
     from sealtrail.gate import pending
-    from sealtrail.gate.terminal import describe
+    from sealtrail.gate.approvals.terminal import describe
 
     with open_trail(location) as trail:
         requests = pending(trail)

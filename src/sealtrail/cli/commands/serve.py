@@ -45,7 +45,7 @@ def serve(
         from sealtrail.web import server
         from sealtrail.web.app import create_app
         from sealtrail.web.sso import SECRET_VARIABLE, Proxy
-    from sealtrail.gate.approvals import current_user
+    from sealtrail.gate import current_user
     from sealtrail.trail.keys import parse_verifiers
     from sealtrail.web.tokens import Tokens
 

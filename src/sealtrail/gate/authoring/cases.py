@@ -14,7 +14,7 @@ from sealtrail.errors import BadInput
 from sealtrail.gate.authoring.rehearsal import CannotJudge, Rehearsal
 from sealtrail.gate.call import Call, Task
 from sealtrail.gate.marks import Marks
-from sealtrail.gate.unsealed import Unsealed
+from sealtrail.gate.no_trail import MemoryTrail
 from sealtrail.policy import Policy, Unknown
 from sealtrail.trail import Run
 
@@ -57,8 +57,8 @@ class Result:
 def run_cases(policy: Policy, path: Path) -> list[Result]:
     """Each case starts afresh, with nothing charged to any limit."""
     cases = _load(path)
-    policy.know([c.agent for c in cases], [c.tool for c in cases], [c.task for c in cases])
-    return [_run(policy, case) for case in cases]
+    names = [c.agent for c in cases], [c.tool for c in cases], [c.task for c in cases]
+    return [_run(Rehearsal(policy, *names), case) for case in cases]
 
 
 def _read(path: Path) -> Any:
@@ -104,8 +104,8 @@ def _load(path: Path) -> list[_Case]:
     return cases
 
 
-def _run(policy: Policy, case: _Case) -> Result:
-    run = Run(Unsealed(), None, case.metadata, None, None)
+def _run(rehearsal: Rehearsal, case: _Case) -> Result:
+    run = Run(MemoryTrail(), None, case.metadata, None, None)
     run.stats.update({str(name): count for name, count in case.usage.items()})
     marks = Marks(**dict.fromkeys(case.marks, True))
     task = Task("", case.task, case.description, marks=Marks() if case.tool else marks)
@@ -119,7 +119,7 @@ def _run(policy: Policy, case: _Case) -> Result:
         delegators=case.delegators,
         marks=marks,
     )
-    rehearsal, when = Rehearsal(policy), case.time or Unknown("is not given: set `time`")
+    when = case.time or Unknown("is not given: set `time`")
     try:
         for _ in range(case.times):
             decision = rehearsal.decide(call, when)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, cast
 
-from sealtrail.capture.assignments import MARK
+from sealtrail.capture import MARK
 from sealtrail.gate.authoring.inventory import Inventory
 from sealtrail.gate.authoring.rehearsal import CannotJudge, Rehearsal
 from sealtrail.gate.call import Call, Task
@@ -21,6 +21,7 @@ _KINDS = ("run.start", "decision", "model.call", *_STARTS, *_RUN_ENDS, *_TASK_EN
 _NOT_BY_POLICY = {
     "stop": "The stop switch decided",
     "halt": "Its run was halted",
+    "nested": "Another gate around it decided",
     "arguments": "Its arguments were refused",
 }
 
@@ -42,14 +43,14 @@ class Replayed:
 def replay(trail: Trail, policy: Policy, zone: tzinfo) -> Iterator[Replayed]:
     """Every call, oldest first. Limits are counted anew, and the time is read in `zone`."""
     seen = Inventory.of(trail)
-    policy.know(seen.agents, seen.tools, seen.tasks)
-    rehearsal = Rehearsal(policy)
+    rehearsal = Rehearsal(policy, seen.agents, seen.tools, seen.tasks)
     runs: dict[str | None, Run] = {}
     tasks: dict[str | None, Task] = {}
     for decision, record in _paired(trail):
         if record.kind == "run.start":
             run = runs[record.run] = Run(trail, record.name, None, None, None)
-            run.id, run.metadata = record.run or "", _masked(record.meta.get("metadata", {}))
+            run.id = record.run or ""
+            run.sealed_metadata = _masked(record.meta.get("metadata", {}))
         elif record.kind in _RUN_ENDS:
             runs.pop(record.run, None)
         elif record.kind in _TASK_ENDS:
@@ -83,11 +84,13 @@ def _call(
 ) -> Call:
     meta, args = (decision or record).meta, _arguments(record)
     action = "task" if meta.get("action") == "task" or record.kind == "task.start" else "tool"
-    task = tasks.get(record.task)
+    task, name = tasks.get(record.task), record.name or ""
     if action == "task":
         fields = ("description", "expected_output")
         texts: list[Any] = [args if isinstance(args, Unknown) else args.get(f, "") for f in fields]
-        task = Task(record.task or "", record.name or "", *texts)
+        if meta.get("unnamed") and isinstance(args, dict):
+            name = args.pop("name", name)
+        task = Task(record.task or "", name, *texts)
         if record.kind == "task.start":
             tasks[record.task] = task
     elif record.task and task is None:
@@ -98,7 +101,7 @@ def _call(
     return Call(
         action,
         record.actor or "",
-        record.name or "",
+        name,
         args,
         run=run,
         task=task,

@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from sealtrail.adapter import Patches
 from sealtrail.crewai.version import unsupported
-from sealtrail.gate.seams import Seams
 
 if TYPE_CHECKING:
     from crewai.agents.agent_executor import AgentExecutor as AgentExecutor
 else:  # The class moved within 1.15, but this module has always imported it.
     from crewai.agent.core import AgentExecutor as AgentExecutor
 
-_seams = Seams(lambda name: unsupported(f"The installed CrewAI has no {name}"))
-seam, install = _seams.seam, _seams.install
+_patches = Patches(lambda name: unsupported(f"The installed CrewAI has no {name}"))
+wrap, install = _patches.wrap, _patches.install
 
 
 def notes(model: Any) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import select
 import sys
 import threading
 
-from sealtrail.gate.approvals import Answer, Request, current_user
+from sealtrail.gate.approvals.requests import Answer, Request
+from sealtrail.gate.approvals.states import current_user
 from sealtrail.text import utc, visible
 
 _one_prompt = threading.Lock()

@@ -14,6 +14,7 @@ import msgspec
 
 from sealtrail.capture import Capture
 from sealtrail.trail import Draft, Record, State, Trail
+from sealtrail.trail.reading import StateView
 
 T = TypeVar("T")
 _READ_AGAIN = ("approval.request", "approval.answer", "tool.end", "task.end", "once.result")
@@ -36,7 +37,7 @@ class MemoryState(State):
         self._tables.get(table, {}).pop(key, None)
 
 
-class Unsealed(Trail):
+class MemoryTrail(Trail):
     """Stands in for a trail, and for its transactions and snapshots too."""
 
     def __init__(self) -> None:
@@ -51,16 +52,25 @@ class Unsealed(Trail):
     def current_run(self) -> None:
         return None
 
-    def log(self, *args: Any, **fields: Any) -> None:
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def query(self, *args: Any, **filters: Any) -> Iterator[Record]:
+        return iter(())
+
+    def queue(self, draft: Draft) -> None:
         pass
 
     def keyed_digest(self, data: bytes) -> str:
         return hmac.digest(self._secret, data, "sha256").hex()
 
     def transact(self, work: Callable[[Any], T]) -> T:
-        with self._lock:
-            self.now = time_ns() // 1000
+        with self.snapshot():
             return work(self)
+
+    async def atransact(self, work: Callable[[Any], T], if_cancelled: object = None) -> T:
+        return self.transact(work)
 
     @contextmanager
     def snapshot(self) -> Iterator[Any]:
@@ -68,14 +78,22 @@ class Unsealed(Trail):
             self.now = time_ns() // 1000
             yield self
 
+    @contextmanager
+    def signed_state(self) -> Iterator[StateView]:
+        with self.snapshot():
+            yield StateView(self.state, self.now, self._size)
+
     def append(self, d: Draft) -> int:
         index, self._size = self._size, self._size + 1
         if d.kind in _READ_AGAIN:
             links = d.run, -1, d.task, d.call, d.about, d.actor, d.name, d.outcome, d.provenance
             meta = msgspec.json.encode(d.meta).decode()
-            row = (index, d.time, d.kind, *links, meta, b"", b"", d.salt, d.body)
-            self._records[index] = Record(row)
+            d.row = (index, d.time, d.kind, *links, meta, b"", b"", d.salt, d.body)
+            self._records[index] = Record(d.row)
         return index
+
+    def get(self, index: int) -> Record:
+        return self._records[index]
 
     def record(self, index: int) -> Record:
         return self._records[index]

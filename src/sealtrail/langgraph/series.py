@@ -1,6 +1,6 @@
 """Ties the runs that resume one another together, so that a pause refills no limit.
 
-The checkpoint names the account of its turn. A thread's id would not do: two graphs with their own
+The checkpoint names its series' account. A thread's id would not do: two graphs with their own
 checkpointers may use the same one. The name is an empty entry in `versions_seen`, which is the one
 part of a checkpoint that every saver stores and that `update_state` and forks pass on.
 """
@@ -16,31 +16,34 @@ from langgraph.types import Command
 
 from sealtrail.gate import Series
 from sealtrail.gate.identity import fingerprint
-from sealtrail.langgraph.session import GraphSession
+from sealtrail.langgraph.invocations import state_of
+from sealtrail.langgraph.runs import GraphRun
 
 _PREFIX = "__sealtrail__"
 
 
 @contextmanager
-def taking_turn(session: GraphSession | None, loop: Any) -> Iterator[None]:
+def joining_series(governed: GraphRun | None, loop: Any) -> Iterator[None]:
     """Around the loop's first step, which applies its input to the checkpoint."""
-    if session is None or not loop.checkpointer:
-        if session and session.outer and session.outer.rerun:  # It begins again with that node.
-            account = fingerprint(session.outer.rerun.key("graph", session.run.name)).hex()[:32]
-            session.series = Series(session.run, account)
+    if governed is None or not loop.checkpointer:
+        if governed and (
+            rerun := state_of(governed.outer).rerun
+        ):  # It begins again with that node.
+            account = fingerprint(rerun.key("graph", governed.run.name)).hex()[:32]
+            governed.series = Series(governed.run, account)
         yield
         return
     seen = loop.checkpoint["versions_seen"]
     earlier = next((name.removeprefix(_PREFIX) for name in seen if name.startswith(_PREFIX)), None)
     resumes = _resumes(loop)
     # A checkpoint that no governed run wrote may be resumed twice with no new one between.
-    account = (earlier or loop.checkpoint["id"]) if resumes else session.run.id
+    account = (earlier or loop.checkpoint["id"]) if resumes else governed.run.id
     seen.pop(f"{_PREFIX}{earlier}", None)
     seen[_PREFIX + account] = {}
     yield
-    session.series = Series(session.run, account, replaces=None if resumes else earlier)
+    governed.series = Series(governed.run, account, replaces=None if resumes else earlier)
     if resumes and earlier:
-        session.log("run.resume", None, name=session.run.name, meta={"first_run": earlier})
+        governed.log("run.resume", first_run=earlier)
 
 
 def _resumes(loop: Any) -> bool:

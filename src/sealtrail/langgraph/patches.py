@@ -9,9 +9,8 @@ from __future__ import annotations
 import sys
 from importlib.metadata import PackageNotFoundError, version
 
+from sealtrail.adapter import Patches, Releases
 from sealtrail.errors import MissingExtra
-from sealtrail.gate.releases import Releases
-from sealtrail.gate.seams import Seams
 
 _RELEASES = Releases("LangGraph", "1.3", 6)
 unsupported = _RELEASES.unsupported
@@ -30,5 +29,5 @@ def require_langgraph() -> None:
     _RELEASES.require(found)
 
 
-_seams = Seams(lambda name: unsupported(f"The installed LangGraph has no {name}"))
-seam, install = _seams.seam, _seams.install
+_patches = Patches(lambda name: unsupported(f"The installed LangGraph has no {name}"))
+wrap, install = _patches.wrap, _patches.install

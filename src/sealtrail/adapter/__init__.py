@@ -1,0 +1,41 @@
+"""The kit that every adapter stands on. `docs/adapters.md` shows how to write one.
+
+An adapter says what its framework is about to do, and applies the answer. It holds no rules.
+"""
+
+from sealtrail.adapter.options import AnyPolicy, Keywords, Location, Options
+from sealtrail.adapter.patching import Original, Patches, Releases
+from sealtrail.adapter.recording import record
+from sealtrail.adapter.runs import FrameworkRun, context_for, governing, run_to_join
+from sealtrail.gate import Call, Permit, Task
+from sealtrail.gate.admission import aadmit, admit
+from sealtrail.gate.bodies import arun, run
+from sealtrail.gate.context import OUTSIDE, Context, FrameworkState, current_context
+from sealtrail.gate.steps import in_thread
+
+__all__ = [
+    "OUTSIDE",
+    "AnyPolicy",
+    "Call",
+    "Context",
+    "FrameworkRun",
+    "FrameworkState",
+    "Keywords",
+    "Location",
+    "Options",
+    "Original",
+    "Patches",
+    "Permit",
+    "Releases",
+    "Task",
+    "aadmit",
+    "admit",
+    "arun",
+    "context_for",
+    "current_context",
+    "governing",
+    "in_thread",
+    "record",
+    "run",
+    "run_to_join",
+]

@@ -1,0 +1,119 @@
+"""The one place where a run opens and closes, for a crew or for a `with` block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from crewai import Crew
+
+from sealtrail.adapter import Context, FrameworkRun, Options, context_for, governing, run_to_join
+from sealtrail.crewai.names import (
+    agents_of,
+    restore_saved_marks,
+    role_of,
+    task_name,
+    tool_name,
+    tools_of,
+)
+from sealtrail.crewai.patches import install
+from sealtrail.crewai.state import answer_in, entered
+from sealtrail.crewai.steps import watching
+from sealtrail.crewai.tasks import check_agent
+from sealtrail.gate.base import BaseGate
+from sealtrail.gate.context import Frame
+from sealtrail.trail import Run
+
+FRAMEWORK = "crewai"
+
+
+@dataclass
+class Kickoff:
+    """One start of a crew. `output` is set once it has returned."""
+
+    crew: Crew
+    inputs: Any
+    output: Any = None
+
+    def content(self) -> dict[str, Any]:
+        return {
+            "agents": [
+                {"role": role_of(agent), "tools": [tool_name(tool) for tool in agent.tools or ()]}
+                for agent in agents_of(self.crew)
+            ],
+            "tasks": [
+                {"name": task_name(task), "agent": task.agent and role_of(task.agent)}
+                for task in self.crew.tasks
+            ],
+            "inputs": self.inputs or {},
+        }
+
+    def named_inputs(self) -> Mapping[str, Any]:
+        return self.inputs if isinstance(self.inputs, Mapping) else {}
+
+
+def prepare(gate: BaseGate, crew: Crew) -> None:
+    """Refuse now what would go wrong later: the key, a misspelled rule, an ungovernable agent."""
+    restore_saved_marks(crew)
+    agents = agents_of(crew)
+    for agent in agents:
+        tasks = [task for task in crew.tasks if task.agent is agent]
+        check_agent(agent, tasks, enforced=gate.enforces)
+        install(type(agent))
+    gate.prepare(
+        agents=[role_of(agent) for agent in agents],
+        tools=[tool_name(tool) for tool in tools_of(crew)],
+        tasks=[task_name(task) for task in crew.tasks],
+    )
+
+
+@contextmanager
+def block(options: Options) -> Iterator[Run]:
+    """Govern a `with` block. The gates around it go on governing it too."""
+    outer = context_for(options)
+    with governing(options, FRAMEWORK, threads=True) as run:
+        joined = run in outer.governed_runs
+        with entered(outer if joined else run.context), watching():
+            yield run.run
+        if not joined:
+            run.run.result = answer_in(run.run.result)
+
+
+@contextmanager
+def kicked_off(options: Options | None, kickoff: Kickoff) -> Iterator[Run | None]:
+    """Govern a crew: as part of the run around it if `options` add nothing, else as a new one."""
+    outer, crew = context_for(options), kickoff.crew
+    for gate in [*([options.gate] if options else ()), *outer.gates]:
+        prepare(gate, crew)
+    joined = options and run_to_join(outer, options, FRAMEWORK)
+    if options is None or joined:
+        _log_crew_start(outer, outer.frames, options, kickoff)
+        with entered(outer, crew=crew, tool=None), watching():
+            yield joined.run if joined else None
+        return
+    inputs, content = kickoff.named_inputs(), kickoff.content()
+    run = FrameworkRun(options, outer, FRAMEWORK, name=crew.name, inputs=inputs, content=content)
+    with run.opened():
+        with entered(run.context, crew=crew, tool=None), watching():
+            _log_crew_start(run.context, run.context.frames[:-1], options, kickoff)
+            yield run.run
+        run.output, run.run.result = kickoff.output, answer_in(kickoff.output)
+
+
+def _log_crew_start(
+    context: Context, frames: Iterable[Frame], options: Options | None, kickoff: Kickoff
+) -> None:
+    """Tell the runs that were open already what their `run.start` could not."""
+    name = (options and options.name) or kickoff.crew.name
+    input_keys = sorted(map(str, kickoff.named_inputs()))
+    meta = {"input_keys": input_keys, "metadata": options.metadata if options else {}}
+    with context.recording():
+        for frame in frames:
+            if frame.records:
+                trail, task = frame.gate.log, frame.task and frame.task.id
+                links: dict[str, Any] = {"run": frame.run, "task": task, "call": frame.call}
+                trail.queue(
+                    trail.draft("crew.start", kickoff.content(), name=name, meta=meta, **links)
+                )

@@ -1,0 +1,1 @@
+"""Requests for approval: their states, answering them, and waiting for the answer."""

@@ -1,0 +1,39 @@
+"""Telling a webhook of a request."""
+
+from __future__ import annotations
+
+import html
+import json
+import logging
+import threading
+
+from sealtrail.errors import BadInput
+from sealtrail.gate.approvals.requests import Request
+from sealtrail.outbound import PostFailed, http_address, post
+
+_TIMEOUT = 10
+
+log = logging.getLogger("sealtrail")
+
+
+def check_webhook(url: str) -> str:
+    if (parts := http_address(url)) and not parts.username:
+        return url
+    raise BadInput("A webhook is an http:// or https:// address with no user name in it.")
+
+
+def announce(url: str, request: Request) -> None:
+    """Post the request, without its arguments, and never make the call wait for that."""
+    # No daemon: a process whose graph has paused for this request may be about to exit.
+    threading.Thread(target=_post, args=(url, request), name="sealtrail-hook", daemon=False).start()
+
+
+def _post(url: str, request: Request) -> None:
+    body = request.to_dict()
+    del body["args"]
+    text = f"{request.actor} asks to run {request.name}: {request.reason} (request {request.id})"
+    body["text"] = html.escape(text, quote=False)  # Chat services read <...> as a mention or link.
+    try:
+        post(url, json.dumps(body).encode(), "application/json", _TIMEOUT)
+    except PostFailed as error:
+        log.warning("The webhook did not take request %s: %s", request.id, error)

@@ -1,0 +1,105 @@
+"""Installs the adapter of each framework that the program loads, now or later.
+
+A crew that a governed graph starts must pass the graph's gate, whether or not the program has
+imported `sealtrail.crewai`. Outside a gate, an installed adapter changes nothing.
+"""
+
+from __future__ import annotations
+
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from sealtrail.errors import MissingExtra
+
+
+class Framework(NamedTuple):
+    core: str  # The framework is in use once this module is loaded.
+    adapter: str  # A module whose `install()` has the framework's calls pass the current gates.
+
+
+FRAMEWORKS = {
+    "crewai": Framework("crewai.crew", "sealtrail.crewai"),
+    "langgraph": Framework("langgraph.pregel.main", "sealtrail.langgraph"),
+}
+"""By their top-level package."""
+
+_waiting = dict(FRAMEWORKS)
+
+
+def _warn(error: MissingExtra) -> None:
+    logging.getLogger("sealtrail").warning("%s\nUntil then, its calls pass no gate.", error)
+
+
+on_unsupported: Callable[[MissingExtra], None] = _warn
+"""What happens when a framework is loaded that cannot be governed."""
+
+
+def follow() -> None:
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    _install_loaded()
+
+
+def _install_loaded() -> None:
+    for package, framework in list(_waiting.items()):
+        if framework.core in sys.modules and not _loading.depth[package]:
+            try:
+                import_module(framework.adapter).install()
+            except MissingExtra as error:
+                on_unsupported(error)
+            _waiting.pop(package, None)
+
+
+class _Loading(threading.local):
+    """How deep this thread is in each framework's imports. No adapter can import half of one."""
+
+    def __init__(self) -> None:
+        self.depth: Counter[str] = Counter()
+
+
+_loading = _Loading()
+
+
+class _Loader:
+    """Stands in for a module's loader until the module has run."""
+
+    def __init__(self, loader: Any, package: str) -> None:
+        self._loader, self._package = loader, package
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
+        _loading.depth[self._package] += 1
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _loading.depth[self._package] -= 1
+        _install_loaded()
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package = name.removeprefix("sealtrail.").partition(".")[0]
+        if package not in _waiting:
+            return None
+        for finder in sys.meta_path:
+            if finder is not self and (spec := finder.find_spec(name, path, target)):
+                if spec.loader:
+                    spec.loader = _Loader(spec.loader, package)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+_FINDER = _Finder()

@@ -1,0 +1,120 @@
+"""The records that the gate writes about a call. `docs/format.md` lists their fields."""
+
+from __future__ import annotations
+
+from datetime import timezone
+from typing import Any
+
+from sealtrail.capture import plain
+from sealtrail.fields import excluded_fields, fields_of
+from sealtrail.gate.call import Call
+from sealtrail.gate.decision import Decision
+from sealtrail.gate.facts import Facts
+from sealtrail.trail import Draft
+
+_HIDDEN_NAMES = 100
+_HIDDEN_DEPTH = 32
+
+
+def start(facts: Facts, *, decided: bool) -> Draft:
+    """With no decision before it, the start keeps what a policy would have read."""
+    call = facts.call
+    meta = {} if decided else _policy_inputs(call)
+    if call.parent_task:
+        meta["parent_task"] = call.parent_task
+    return facts.gate.log.draft(f"{call.action}.start", _arguments(call), meta=meta, **call.links)
+
+
+def decision(facts: Facts, decided: Decision, *, holds_args: bool) -> Draft:
+    call = facts.call
+    content: dict[str, object] = {"args": _arguments(call)} if holds_args else {}
+    if decided.detail:
+        content["detail"] = decided.detail
+    meta = _meta(facts, decided)
+    if request := facts.request:
+        answered = {"request": request.id, "answer": request.answer, "by": request.by}
+        meta |= {key: value for key, value in answered.items() if value}
+    if decided.repeats is not None:
+        meta["repeats"] = decided.repeats
+    return facts.gate.log.draft(
+        "decision", content or None, outcome=decided.outcome, meta=meta, **call.links
+    )
+
+
+def request(facts: Facts, decided: Decision) -> Draft:
+    """It shows the redacted arguments in every capture mode, and names those not shown whole."""
+    call, trail = facts.call, facts.gate.log
+    capture, args = trail.capture.full(), dict(call.args)
+    shown = capture.clean(args)
+    shown = shown if isinstance(shown, dict) else {}
+    hidden = [str(name) for name in args if not _is_whole(args[name], shown.get(name, ...))]
+    meta = {**_meta(facts, decided), "hidden": hidden[:_HIDDEN_NAMES]}
+    return trail.draft(
+        "approval.request", args, meta=meta, capture=capture, outcome="approve", **call.links
+    )
+
+
+def _meta(facts: Facts, decided: Decision) -> dict[str, Any]:
+    call, gate = facts.call, facts.gate
+    meta: dict[str, Any] = {"action": call.action}
+    if decided.cause:
+        meta["cause"] = decided.cause
+    if decided.rule:
+        meta["policy"] = decided.rule.id
+    meta["policies"] = [rule.id for rule in decided.rules]
+    if decided.reason:
+        meta["reason"] = decided.reason
+    if facts.sealed:
+        meta["policy_digest"] = facts.sealed.policy.digest
+    if decided.halt:
+        meta["halt"] = True
+    if gate.shadow and decided.cause not in ("stop", "nested"):
+        meta["shadow"] = True
+    if decided.resumed:
+        meta["resumed"] = True
+    if gate.timezone is not timezone.utc:
+        meta["timezone"] = str(gate.timezone)
+    if call.parent_task:
+        meta["parent_task"] = call.parent_task
+    if call.proposed is not None:
+        meta["edited"] = True
+    return meta | _policy_inputs(call)
+
+
+def _policy_inputs(call: Call) -> dict[str, Any]:
+    """What a policy may read of a call besides its arguments, kept so that it can be replayed."""
+    meta: dict[str, Any] = {}
+    if call.delegators:
+        meta["delegators"] = list(call.delegators)
+    if any(call.marks):
+        meta["marks"] = call.marks.names
+    if call.task and any(call.task.marks):
+        meta["task_marks"] = call.task.marks.names
+    if call.changed:
+        meta["changed"] = True
+    if call.label != call.name:
+        meta["unnamed"] = True
+    return meta
+
+
+def _arguments(call: Call) -> object:
+    """An unnamed task's name is free text, so it goes where erasure reaches."""
+    return call.args if call.label == call.name else {**call.args, "name": call.name}
+
+
+def _is_whole(value: object, shown: object) -> bool:
+    return shown == plain(value) and not _hides_part(value, set(), _HIDDEN_DEPTH)
+
+
+def _hides_part(value: Any, seen: set[int], depth: int) -> bool:
+    """Whether a value holds something that its recorded form leaves out."""
+    if isinstance(value, str | int | float | bytes) or value is None or id(value) in seen:
+        return False
+    if not depth or hasattr(value, "get_secret_value") or excluded_fields(value):
+        return True
+    seen.add(id(value))
+    if (fields := fields_of(value)) is not None:
+        return any(_hides_part(part, seen, depth - 1) for part in fields.values())
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(_hides_part(part, seen, depth - 1) for part in value)
+    return bool(plain(value) == f"<{type(value).__name__}>")

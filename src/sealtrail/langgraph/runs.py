@@ -1,0 +1,89 @@
+"""The one place where a run opens and closes."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp, ParentCommand
+
+from sealtrail.adapter import Context, FrameworkRun, Options
+from sealtrail.gate import Series
+from sealtrail.langgraph.outline import name_of
+from sealtrail.langgraph.states import brief, named_arguments
+from sealtrail.trail import Run
+
+FRAMEWORK = "langgraph"
+
+# Keeps open runs from the garbage collector. It would end one wherever it happened to run, even
+# in the middle of a commit.
+_open: set[GraphRun] = set()
+
+
+class Abandoned(Exception):
+    """How a stream that was closed before its end is recorded."""
+
+
+@dataclass(eq=False)
+class Binding:
+    """What `instrument` leaves on a graph. Copies of the graph share it."""
+
+    options: Options
+    outline: dict[str, Any]
+    interrupts: bool
+    last_run: Run | None = None
+
+    def __deepcopy__(self, memo: object) -> Binding:
+        return self
+
+
+class GraphRun(FrameworkRun):
+    """One invocation of an instrumented graph."""
+
+    def __init__(
+        self, binding: Binding, graph: Any, given: Any, thread: object, outer: Context
+    ) -> None:
+        inputs = named_arguments(given)
+        content = {**binding.outline, "inputs": inputs}
+        if thread is not None:  # It is often a user's id, so it is content and can be erased.
+            content["thread"] = thread
+        options = binding.options
+        super().__init__(
+            options, outer, FRAMEWORK, name=name_of(graph), inputs=inputs, content=content
+        )
+        binding.last_run = self.run
+        self.outer = outer
+        self.waits = not binding.interrupts or options.gate.approver is not None
+        self.series: Series | None = None
+        self._stack = ExitStack()
+        self._variables = copy_context()  # A stream may end on another thread than it began on.
+
+    def open(self) -> None:
+        self._variables.run(self._stack.enter_context, self.opened())
+        _open.add(self)
+
+    def log(self, kind: str, **meta: object) -> None:
+        run = self.run
+        with self.context.recording():
+            run.trail.queue(run.trail.draft(kind, name=run.name, run=run, meta=meta))
+
+    def close(self, loop: Any, error: BaseException | None) -> None:
+        """Seal the run's end. `loop` is LangGraph's, if it came so far."""
+        self.ended = True
+        finished = (loop and loop.status == "done") or isinstance(error, ParentCommand)
+        if isinstance(error, GeneratorExit):
+            error = None if finished else Abandoned("The stream was closed before the graph ended.")
+        elif isinstance(error, GraphBubbleUp):
+            error = None
+        if self.series:
+            self.series.finished = bool(finished)
+        if not (finished or error or self.run.halted):
+            self.log("run.pause")
+        self.output = loop and loop.output
+        self.run.result = brief(self.output)
+        try:
+            self._variables.run(self._stack.__exit__, type(error) if error else None, error, None)
+        finally:
+            _open.discard(self)
