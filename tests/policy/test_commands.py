@@ -48,6 +48,10 @@ def record(location, amounts, policy=None, capture=None, note=""):
                     pay(amount, note)
 
 
+def blank_note(data):
+    return data | {"note": ""} if isinstance(data, dict) and "note" in data else data
+
+
 def test_init_permits_what_was_seen_and_overwrites_nothing(command, location):
     record(location, [1])
     assert command("init TRAIL -o p.cedar")[0] == 0
@@ -82,12 +86,12 @@ def test_replay_finds_changes_and_counts_limits_anew(command, location):
         ({"capture": Capture("metadata")}, "not stored"),
         ({"note": "password=hunter2hunter2"}, "redacted"),
         ({"note": "x " * 200_000}, "cut short"),
-        ({"capture": Capture(redactor=lambda data: {"note": ""}, redactor_id="r")}, "redactor"),
+        ({"capture": Capture(redactor=blank_note, redactor_id="r")}, "redactor"),
         ({}, "erased"),
     ],
 )
 def test_replay_says_what_it_cannot_judge(command, location, how, says):
-    record(location, [1], **how)
+    record(location, [1], **{"note": "x"} | how)
     if says == "erased":
         with Trail(location) as trail:
             trail.erase(next(trail.query(kind="tool.start")).index, reason="asked")
