@@ -115,3 +115,11 @@ def test_personal_data_goes_only_if_asked():
     result = {"to": "Write to billing@example.com", "api_key": SECRET}
     assert mask(result, personal=False) == {**result, "api_key": MARK}
     assert mask(result, personal=True) == {"to": "Write to [EMAIL]", "api_key": MARK}
+
+
+def test_an_ordinary_object_stays_one_unless_part_of_it_is_closed():
+    clean = Opaque("fine")
+    assert mask(clean, personal=False) is clean
+    assert mask(Opaque(f"password={SECRET}"), personal=False).text == f"password={MARK}"
+    clean.lines = iter([f"password={SECRET}"])
+    assert mask(clean, personal=False) == "fine"

@@ -12,20 +12,22 @@ import ipaddress
 import numbers
 import uuid
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
 from sealtrail.capture.convert import describe, first_items
+from sealtrail.capture.exact import Limits, encode, encode_if_plain
 from sealtrail.capture.known import current_scanner, spellings_of, with_concealed
 from sealtrail.capture.personal import PersonalScanner
 from sealtrail.capture.rules.values import MARK, MARK_BYTES
-from sealtrail.capture.scanner import Scanner
+from sealtrail.capture.scanner import Scanner, in_json
 from sealtrail.fields import fields_of, with_fields
 
 _DEEPEST = 100
 _ALL = 1 << 62
+_AT_ONCE = Limits(size=16 << 20, depth=_DEEPEST)
 # Their text shows all that they hold.
 _SHOWN_WHOLE = (
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, decimal.Decimal),
@@ -41,6 +43,9 @@ def mask(value: Any, *, personal: bool) -> Any:
     """
     scanner = with_concealed(current_scanner())
     scanner = PersonalScanner(scanner, None) if personal else scanner
+    encoded = encode_if_plain(value, _AT_ONCE, encode)
+    if encoded and scanner.is_clean(encoded):
+        return value
     return _Masker(scanner.redact, scanner).apply(value)
 
 
@@ -50,11 +55,18 @@ def without_secrets(value: Any, secrets: Sequence[str]) -> Any:
     It is the same object if it holds none. An object that cannot be looked into is judged by
     its `str` and `repr`, which are what a model would be shown.
     """
-    return _Masker(_replacing(tuple(secrets)), None).apply(value)
+    if value is None or type(value) in (bool, int, float):
+        return value
+    rewrite, in_documents = _replacing(tuple(secrets))
+    encoded = encode_if_plain(value, _AT_ONCE, encode)
+    if encoded and not any(map(encoded.__contains__, in_documents)):
+        return value
+    return _Masker(rewrite, None).apply(value)
 
 
 @lru_cache(maxsize=16)
-def _replacing(secrets: tuple[str, ...]) -> Callable[[bytes], bytes]:
+def _replacing(secrets: tuple[str, ...]) -> tuple[Callable[[bytes], bytes], set[bytes]]:
+    """What replaces them in a text, and how they would stand in a value's JSON."""
     longest_first = sorted(spellings_of(set(secrets)), key=len, reverse=True)
 
     def rewrite(text: bytes) -> bytes:
@@ -62,7 +74,15 @@ def _replacing(secrets: tuple[str, ...]) -> Callable[[bytes], bytes]:
             text = text.replace(secret, MARK_BYTES)
         return text
 
-    return rewrite
+    return rewrite, set(map(in_json, longest_first))
+
+
+def _is_only_attributes(value: object) -> bool:
+    """Whether it is of an ordinary class, so that `vars` shows all that it holds."""
+    kind = type(value)
+    has_more = any(vars(base).get("__slots__") for base in kind.__mro__) or callable(value)
+    is_ordinary = kind.__new__ is object.__new__ and not isinstance(value, Iterator)
+    return is_ordinary and hasattr(value, "__dict__") and not has_more
 
 
 class _Masker:
@@ -77,6 +97,7 @@ class _Masker:
         self._ancestors: set[int] = set()
         self._done: dict[int, tuple[object, object]] = {}  # Holds the original, for its id.
         self._met_cycle = self._cuts_cycles = False
+        self._opaque = 0  # How many objects had to be turned into text.
 
     def apply(self, value: Any) -> Any:
         masked = self._value(value)
@@ -127,16 +148,23 @@ class _Masker:
         if self._scanner and hasattr(type(value), "get_secret_value"):
             return MARK
         if (fields := fields_of(value)) is not None:
-            masked = self._mapping(fields)
-            if masked is fields or fields is value:
-                return value if masked is fields else masked
-            pairs = zip(fields.items(), masked.values(), strict=True)
-            return with_fields(value, {k: new for (k, old), new in pairs if new is not old})
+            return self._mapping(value) if fields is value else self._with_fields(value, fields)
         if isinstance(value, list | tuple | set | frozenset | deque):
             return self._items(value)
-        if self._scanner and not isinstance(value, _SHOWN_WHOLE):
-            return self._text(describe(value))
-        return self._by_its_text(value)
+        if not self._scanner or isinstance(value, _SHOWN_WHOLE):
+            return self._by_its_text(value)
+        if _is_only_attributes(value):
+            opaque, masked = self._opaque, self._with_fields(value, vars(value))
+            if opaque == self._opaque:  # Or the copy would be a broken object.
+                return self._by_its_text(masked)
+        self._opaque += 1
+        return self._text(describe(value))
+
+    def _with_fields(self, value: Any, fields: Mapping[Any, Any]) -> Any:
+        if (masked := self._mapping(fields)) is fields:
+            return value
+        pairs = zip(fields.items(), masked.values(), strict=True)
+        return with_fields(value, {name: new for (name, old), new in pairs if new is not old})
 
     def _by_its_text(self, value: Any) -> Any:
         try:
@@ -158,7 +186,7 @@ class _Masker:
     def _items(self, source: Any) -> Any:
         items = first_items(source, _ALL)
         may_be_pair = type(source) is tuple or len(self._ancestors) > 1
-        changes = self._scanner.in_list(items, may_be_pair) if self._scanner else {}
+        changes = self._scanner.in_list(items, may_be_pair, _ALL) if self._scanner else {}
         masked = [self._value(changes.get(index, item)) for index, item in enumerate(items)]
         if all(new is old for new, old in zip(masked, items, strict=True)):
             return source

@@ -31,7 +31,7 @@ _START = r"(?:^|\\+[bfnrt]|\\+u[0-9a-fA-F]{4}|%[0-9A-F]{2}|[^A-Za-z0-9])"
 _BETWEEN_DIGITS = r"(?:[ ./()-]|\xc2\xa0)"
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _FILE_TYPES = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".service")
-_IN_LONGER_NUMBER = compiled(r"(?<=\d[.-])")
+_IN_LONGER_NUMBER = compiled(r"(?<=\d[.-])|(?<=\b\d{4} )0")
 _NUMBER_GOES_ON = compiled(r"[.-]\d")
 _AFTER_VERSION = compiled(r"(?i)(?:version[\"':= ]*|==|[a-z]/)\Z")
 _LAST_GROUP = compiled(r"[^0-9A-Za-z]+[0-9A-Za-z]*\Z")
@@ -59,9 +59,13 @@ def _shorter_and_shorter(text: bytes, start: int, end: int, least: int) -> Itera
 def _international_phone(text: bytes, start: int, end: int) -> _Found:
     import phonenumbers
 
+    if text.startswith(b"0", start) and _IN_LONGER_NUMBER.match(text, start):
+        return None
     possible = None
     for value in _shorter_and_shorter(text, start, end, 8):
         digits = re.sub(rb"\(0\)|\D", b"", value.removeprefix(b"00")).decode()
+        if not 8 <= len(digits) <= 15:
+            continue
         try:
             number = phonenumbers.parse(f"+{digits}")
         except phonenumbers.NumberParseException:
@@ -100,7 +104,7 @@ def _iban(text: bytes, start: int, end: int) -> _Found:
 
 
 def _ip_address(text: bytes, start: int, end: int) -> _Found:
-    if _IN_LONGER_NUMBER.match(text, start) and text[start - 1 : start] == b".":
+    if text.endswith(b".", 0, start) and _IN_LONGER_NUMBER.match(text, start):
         return None
     if re.match(rb"\.\d", text[end : end + 2]) or _AFTER_VERSION.search(
         text[max(start - 12, 0) : start]
@@ -219,5 +223,5 @@ class PersonalScanner(Scanner):
                 changes[index] = _stand_in(phone, self._digest).decode()
         return changes
 
-    def in_list(self, items: Sequence[Any], may_be_pair: bool) -> Changes:
-        return self._secrets.in_list(items, may_be_pair)
+    def in_list(self, items: Sequence[Any], may_be_pair: bool, room: int) -> Changes:
+        return self._secrets.in_list(items, may_be_pair, room)

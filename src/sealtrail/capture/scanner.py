@@ -115,10 +115,13 @@ class Scanner:
         """The values that their keys, or the keys beside them, show to be secret."""
         return structure.in_mapping(items)
 
-    def in_list(self, items: Sequence[Any], may_be_pair: bool) -> Changes:
-        """The items that those before them show to be secret."""
+    def in_list(self, items: Sequence[Any], may_be_pair: bool, room: int) -> Changes:
+        """The items that those before them show to be secret, if `room` characters are kept."""
+        changes = structure.in_list(items, may_be_pair)
+        if len(items) < 2 or type(items[0]) is not str:
+            return changes
         in_command, in_lines = partial(self._only, _IN_COMMAND), partial(self._only, _IN_LINES)
-        return structure.in_list(items, may_be_pair, in_command, in_lines)
+        return structure.in_texts(items, room + self.lookahead, in_command, in_lines) | changes
 
     def _only(self, rules: Collection[int], text: bytes) -> Iterator[Span]:
         return self._spans(text, [hit for hit in self.suspects(text) or () if hit in rules])

@@ -205,7 +205,7 @@ class Snapshot:
 
     def _list(self, source: Any, floor: int, may_be_pair: bool) -> list[Any]:
         items, count = self._open(source, floor)
-        changes = self._scanner.in_list(items, may_be_pair) if self._scanner else {}
+        changes = self._scanner.in_list(items, may_be_pair, self._left) if self._scanner else {}
         copy: list[Any] = []
         for index, item in enumerate(items):
             item_floor = self._next_floor(floor, count - index - 1, SMALLEST)

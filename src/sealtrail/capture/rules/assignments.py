@@ -30,7 +30,7 @@ _VERB = (
     r"(?: is generated)? for [^\s:]+:|(?: for [^\s:]+)? "
     r"(?:is|was|provided|(?:(?:has been |was |is )?(?:set|changed|reset) )?to|\|):?"
 )
-_SETTERS = "set|setx|setenv|config|add|put|env|arg"
+_SETTERS = "set|setx|setenv|config|env|arg"
 _DIRECTIVE = "requirepass|masterauth|bindpw|rootpw"
 _AFTER_USER = rf"(?:user|username|login) [^ ]+?{SPACE}+"
 
@@ -44,6 +44,7 @@ _SPACED = compiled(rf"({names.LAST_WORD})((?:{_VERB})?)[ \t]{{1,40}}(?![-=:\s]|\
 _NAME_CHARACTERS = (string.ascii_letters + string.digits + "_.-").encode()
 _BLANKS = compiled(r"[ \t]*")
 _BLANKS_OR_LINES = compiled(r"(?:\s|\\{1,8}[nrt]){0,256}")
+_YAML_TAG = compiled(r"(?:!![a-z]{1,16} |&[\w-]{1,64} )")
 _NAME_QUOTE = compiled(QUOTE)
 _END_OF_PROMPT = compiled(r"\)+(?:[\s.:;,]|\Z)| [+%] ")
 _END_OF_PAIR = compiled(r"""\\*["'] ?[\])]""")
@@ -59,6 +60,12 @@ _SCHEME = compiled(
 )
 _SCALAR = compiled(r"""[^\s,\]})"'\\]{0,4096}""")
 _HEADER = compiled(r"""(?:[^\r\n"'\\]+|(?<==)"[^"\r\n]*"){0,4096}""")
+_EXPLANATION = compiled(r"(?: [\w-]{1,20}){0,3} (?:the|for|to|of|as|when|used|that) \w")
+_MAY_BE_A_WORD = re.compile("(?i:pass|pw|secret|pin|psk)|^[A-Z_]+$")
+_IDENTIFIER = compiled(r"[A-Za-z_][\w.]*")
+_EXPRESSION_GOES_ON = compiled(r" (?:if|or|and|\+) ")
+_ANNOTATION = compiled(r"(?:[a-z_.]{1,40}\.)?[A-Z][A-Za-z]{1,60}(?:\[[A-Za-z_\"]| [|=] |\) ->)")
+_LITERAL = compiled(r"""["'\d]""")
 _MORE_WORDS = compiled(r" [A-Za-z]")
 _WORDS_TO_LINE_END = compiled(r"(?: [a-z]{1,32}){1,24}(?=[\r\n]|\\[rn]|\Z)")
 # Mail providers issue passwords in this form. Any other word after `NAME=value` is a command.
@@ -70,6 +77,7 @@ _CODE = compiled(
     r"[A-Za-z_][A-Za-z_.]{0,80}(?:\((?:[)\"'\n]|\*\*|\w{1,40}=)|\[(?:[\"']|\d\]|str\b))"
     r"|[a-z_][\w.]{0,80}[(\[](?:[A-Za-z_.]{1,80}[\]),(\[]|\{)"
     r"|(?:self|this|cls|os|process|config|settings|args|request|req|var|data|secrets)\.[A-Za-z_]"
+    r"|(?:[A-Z][a-z]{2,20}){1,4}(?:\.[a-z_]{1,40})?\([a-z_]{1,40}[,)]|\{[a-z_][\w.]{0,40}(?:![rs])?\}"
     r"|(?:await|new|lambda) |\$\(|\$?\{\{|\$\{[A-Za-z_]|<[A-Za-z_ -]{1,40}>|![A-Z][a-z]+ "
 )
 # Not `my_secret`, which is as likely to be the secret itself as a variable that holds it.
@@ -79,7 +87,7 @@ _NOT_A_VALUE = compiled(
     r"(?i)(?:true|false|null|none|nil|undefined|yes|no|not|n/a|str|string|bytes|int|bool|any"
     r"|secretstr|optional|required|missing|invalid|incorrect|expired|unset|empty|a|an|the|this"
     r"|that|it|is|to|and|or|for|if|at|in|your|you|we|must|should|use|see|please|enter|field"
-    r"|i|pending|approved|denied|granted|declined|oauth2?|option|flag|too|rejected"
+    r"|i|pending|approved|denied|granted|declined|oauth2?|options?|flag|too|rejected"
     r"|raise|return|continue|break|[|>+-]*)\.?"
 )
 _MEMBER = compiled(r"""(?<![\w$-])([\w$-]{1,64})(?:\\{0,15}["'])? ?[:=] ?""")
@@ -101,6 +109,7 @@ def _assigned(text: bytes) -> Iterator[Span]:
         separator, end = found[2], found.end()
         quote = separator[: values.end_of(_NAME_QUOTE, separator, 0)]
         at = values.end_of(_BLANKS_OR_LINES if quote else _BLANKS, text, end)
+        at = values.end_of(_YAML_TAG, text, at) if separator == b":" else at
         span: Span | None
         if opening := OPENING.match(text, at):
             span = _in_quotes(text, before, name, separator, opening)
@@ -110,6 +119,9 @@ def _assigned(text: bytes) -> Iterator[Span]:
             if at < described or not names.is_secret(name, ""):
                 continue
             end = values.closing_bracket(text, at)
+            if separator.endswith(b" =") and not _LITERAL.search(text, at, end):
+                done = end  # auth = (user, password)
+                continue
             if (members := _secret_members(text, at, end, name)) is not None:
                 described = end
                 yield from members
@@ -118,7 +130,8 @@ def _assigned(text: bytes) -> Iterator[Span]:
         elif quote:
             scalar = text[at : values.end_of(_SCALAR, text, at)]
             done = at + len(scalar)
-            if _is_value(text, at, scalar) and names.is_secret(name, _str(scalar)):
+            is_value = _is_value(text, at, scalar) and not _is_same_name(name, scalar)
+            if is_value and names.is_secret(name, _str(scalar)):
                 yield at, done, _marked(quote)
             continue
         else:
@@ -205,6 +218,8 @@ def _in_quotes(
     is_pair = separator.endswith(b",") and not name.startswith("--")
     if is_pair and not before.rstrip(b"\\\"'b#").endswith((b"(", b"[")):
         return None
+    if len(opening[2]) == 3 and separator.endswith(b":"):
+        return None  # A docstring follows a signature.
     if separator == b"=" and opening[2] == b"`":
         return None  # A shell runs it.
     if not _NAME_QUOTE.match(separator) and _closes_string(text, before, opening):
@@ -271,27 +286,42 @@ def _unquoted(
         return grouped.span()
     if b"=" in word and name.lower().endswith("cookie"):
         return at, values.end_of(_HEADER, text, at)
-    is_argument = separator == b"=" and text[after : after + 1] in (b",", b")")
-    if (is_argument or separator == b" =") and (
-        name.lower().endswith(_str(word.lower()))
-        or (_VARIABLE.fullmatch(word) and names.is_secret_name(word.decode()))
-    ):
-        return None  # connect(password=password), token = user.token
+    if _is_source_code(text, at, name, separator, word):
+        return None
+    if separator.endswith(b":") and _WORD.fullmatch(word):
+        is_prose = _MORE_WORDS if names.EVERYDAY.fullmatch(name) else _EXPLANATION
+        if is_prose.match(text, after) and (is_prose is _MORE_WORDS or not word.islower()):
+            return None  # The secret: start early. api_key: Key for the service.
+        if before.rstrip(b" \t")[-1:] in b"\n":
+            after = values.end_of(_WORDS_TO_LINE_END, text, after)
+    if not names.is_secret(name, _str(text[at:after])):
+        return None
+    return at, after if len(word) < 100 else at + len(values.bare(text, at))
+
+
+def _is_source_code(text: bytes, at: int, name: str, separator: bytes, word: bytes) -> bool:
+    """Whether a value without quotes is a variable or a type. A password can be any word."""
+    after, may_be_word = at + len(word), _MAY_BE_A_WORD.search(name)
     if separator.endswith(b":"):
-        if _TYPE.fullmatch(word.removesuffix(b"):")) and "pass" not in name.lower():
-            return None  # `auth: AuthType`. A password can be any word, so none is a type.
-        if _WORD.fullmatch(word):
-            if _MORE_WORDS.match(text, after) and names.EVERYDAY.fullmatch(name):
-                return None  # The secret: start early
-            if before.rstrip(b" \t")[-1:] in b"\n":
-                after = values.end_of(_WORDS_TO_LINE_END, text, after)
-    if len(word) > 100:
-        after = at + len(values.bare(text, at))
-    return (at, after) if names.is_secret(name, _str(text[at:after])) else None
+        is_type = _TYPE.fullmatch(word.removesuffix(b"):")) and "pass" not in name.lower()
+        return bool(is_type or _ANNOTATION.match(text, at))
+    is_argument = separator == b"=" and text[after : after + 1] in (b",", b")")
+    if not (is_argument or separator.endswith(b" =")) or not _IDENTIFIER.fullmatch(word):
+        return False
+    return bool(
+        _is_same_name(name, word)  # connect(password=password)
+        or (_VARIABLE.fullmatch(word) and names.is_secret_name(word.decode()))
+        or _EXPRESSION_GOES_ON.match(text, after)
+        or not (may_be_word or values.looks_random(word))  # token = first
+    )
+
+
+def _is_same_name(name: str, word: bytes) -> bool:
+    return name.lower().replace("-", "_").endswith(_str(word.lower()))
 
 
 SPACED = Rule(
-    rf"{names.ENDING}(?:{_VERB})?{GAP}+(?:[brufN]?{QUOTE}|`|[^ ]*{values.UNLIKE_A_WORD}|Secret)"
+    rf"{names.ENDING}(?:{_VERB})?{GAP}+(?:[brufEN]?{QUOTE}|`|[^ ]*{values.UNLIKE_A_WORD}|Secret)"
     rf"|(?:{_DIRECTIVE}|{_AFTER_USER}{names.ENDING}){GAP}"
     rf"|(?:{values.WORD_START}-|(?i:{_SETTERS})(?: -[\w-]+)* )[^ ]*{names.ENDING}{GAP}",
     _spaced,

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sealtrail.capture.rules import names, values
-from sealtrail.capture.rules.values import QUOTE, Rule, Span, compiled
+from sealtrail.capture.rules.values import GAP, QUOTE, Rule, Span, compiled
 
 KUBERNETES_TYPES = r"Opaque|kubernetes\.io/[\w-]+"
 
 _HEADING = compiled(
-    r"(?m)^([ +-]{0,80})([\w.-]{1,64}):[ \t]{0,8}([|>][+\d-]{0,2})?[ \t\r]{0,8}(?=\n)"
+    r"""(?m)(?:^|(?<=")(?!:))([ +-]{0,80})["']?([\w.-]{1,64})["']?:[ \t]{0,8}"""
+    r"(?:![!\w]{1,16} )?([|>][+\d-]{0,2})?(?: {1,8}#[^\n]{0,200})?[ \t\r]{0,8}(?=\n)"
 )
 _LINE = compiled(r"""\n(?:[\r ]*\n)*([ +-]*)((?:[^\r\n"]+|"(?![,}\]]|\Z)){0,256})\r*""")
 _ENTRY = compiled(r"[\w./-]{1,253}: +")
@@ -32,7 +33,7 @@ _PLAIN_KEY = compiled(
 _MARKER_OR_KEY_LINE = compiled(rf"{_MARKER}|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{40,}}={{0,2}}")
 _LAST_KEY_LINE = compiled(
     r"""[^\n]{0,8}\n[^\n]{0,200}?([A-Za-z0-9+/]{2,39}={0,2})[\r"',+ \\]{0,8}"""
-    r"(?:\n[^\n]{0,200}?-----END |(?<==)|\Z)"
+    r"(?:\n[^\n]{0,200}?-----END |(?<==)|(?<![a-z]{3})\Z)"
 )
 
 
@@ -57,7 +58,7 @@ def _lines_under(text: bytes, at: int, indent: int) -> Iterator[tuple[int, int, 
 def _under_names(text: bytes) -> Iterator[Span]:
     """All of `password: |`, and what looks random in a list or a mapping under such a name."""
     text, done = _with_real_lines(text), 0
-    for heading in _HEADING.finditer(text.replace(b'"', b"\n")):  # A string's start begins a line.
+    for heading in _HEADING.finditer(text):
         name, is_scalar = heading[2].decode(), heading[3]
         if heading.start() < done or not names.is_secret_name(name):
             continue
@@ -130,7 +131,10 @@ def _private_keys(text: bytes) -> Iterator[Span]:
 
 
 RULES = (
-    Rule(rf"{names.ENDING}:(?:[ |>+\d-]|\\+t|\t)*(?:[\r\n]|\\+[rn]|\",\")", _under_names),
+    Rule(
+        rf'{names.ENDING}(?:{QUOTE})?:(?:{GAP}|!+\w+|[|>][+\d-]*)*(?:#|[\r\n]|\\+[rn]|",")',
+        _under_names,
+    ),
     Rule(_KIND, _in_kubernetes_secrets),
     Rule(_MARKER, _private_keys),
 )

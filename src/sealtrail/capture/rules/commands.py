@@ -8,24 +8,23 @@ from re import Pattern
 
 from sealtrail.capture.rules import values
 from sealtrail.capture.rules.shapes import shape
-from sealtrail.capture.rules.values import WORD_START, Rule, Span, compiled
+from sealtrail.capture.rules.values import QUOTE, WORD_START, Rule, Span, compiled
 
-_USER = r"""[ =]?(?:\\{0,15}["'])?[\w.@+\\-]{0,128}"""
+_USER = r"""[ =]*(?:\\{0,15}["'])?[\w.@+\\-]{0,128}"""
 _WORD = r" +[^\s-]\S{0,256}"
 
 # A program, and what comes just before a secret in its arguments. `^` is the program's end.
 _PROGRAMS = {
-    "(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|az|acr|oc|cf) login": " -p[ =]?",
+    "(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|az|acr|oc|cf) login": " -p[ =]*",
     "mysql[a-z]*|mariadb(?:-[a-z]+)?|7za?|unrar|rar": " -p",
     "mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|twine|useradd|usermod": " -p +",
-    "sshpass": "^ +(?:-v +)?-p ?",
+    "sshpass": "^ +(?:-v +)?-p *",
     "redis-cli|valkey-cli|redis-benchmark": "(?: -a| (?i:auth)) +",
-    "sqlcmd|bcp|osql|ipmitool|mosquitto_[ps]ub|zip|unzip": " -P ?",
+    "sqlcmd|bcp|osql|ipmitool|mosquitto_[ps]ub|zip|unzip": " -P *",
     "ldap(?:search|add|modify|delete|passwd|whoami)": " -w +",
     "curl|lftp": rf" (?:-[a-zA-Z]{{0,4}}[uU]|--user|--proxy-user){_USER}[:,]",
     "https?|xh": rf" -a{_USER}:",
     "smbclient|rpcclient": rf" -U{_USER}%",
-    "sqlplus|expdp|impdp": r"^(?: -\w+)* +\w+/",
     "xfreerdp": " /p:",
     "snmp-server community": "^ +",
     "openssl": " -[kK] +| pass:",
@@ -36,9 +35,9 @@ _PROGRAMS = {
     "mc alias set": rf"^{_WORD}{_WORD}{_WORD} +",
     "vault (?:login|operator unseal)": r"^ +(?![\w-]*=)",
     "ngrok authtoken|ConvertTo-SecureString": "^ +(?:-String +)?",
-    "gh secret set": " (?:-b|--body)[ =]",
-    "keyvault secret set|ssm put-parameter": " --value[ =]",
-    "create secret": r""" --from-literal[ =](?:\\{0,15}["'])?[\w.-]+=""",
+    "gh secret set": " (?:-b|--body)[ =]+",
+    "keyvault secret set|ssm put-parameter": " --value[ =]+",
+    "create secret": r""" --from-literal[ =]+(?:\\{0,15}["'])?[\w.-]+=""",
     "security add-(?:generic|internet)-password": " -w +",
     "dotnet nuget push": " -k +",
 }
@@ -47,18 +46,21 @@ _ARGUMENTS = (
     r"""(?= )(?:[^\n;|&"'\\]+|"[^"\n]{0,512}"|'[^'\n]{0,512}'|\\\r?\n|\\(?!n)|["']"""
     r"|[;|&](?=[^\s;|&])){0,1024}"
 )
+# An error message, or JSON, shows a command's words as the items of a list.
+_COMMA = rf"{QUOTE}, ?{QUOTE}"
+_LISTED = compiled(_COMMA)
 
 
 @cache
 def _patterns(program: str) -> tuple[Pattern[bytes], Pattern[bytes]]:
-    start = r"(?:(?<![\w-])|(?<=\\n))"
-    return compiled(rf"{start}(?:{program})(?:\.exe)?({_ARGUMENTS})"), compiled(_PROGRAMS[program])
+    start, words = r"(?:(?<![\w-])|(?<=\\n))", program.replace(" ", " +")
+    return compiled(rf"{start}(?:{words})(?:\.exe)?({_ARGUMENTS})"), compiled(_PROGRAMS[program])
 
 
 def _rule(program: str) -> Rule:
     def find(text: bytes) -> Iterator[Span]:
         command, before_secret = _patterns(program)
-        for found in command.finditer(text):
+        for found in command.finditer(_LISTED.sub(lambda comma: b" " * len(comma[0]), text)):
             arguments, offset, at = found[1], found.start(1), 0
             while lead := before_secret.search(arguments, at):
                 at = lead.end()
@@ -66,9 +68,8 @@ def _rule(program: str) -> Rule:
                     at = span[1]
                     yield offset + span[0], offset + at
 
-    # In JSON, the words of a command may also be the items of a list.
-    words = program.replace(" ", '(?: |",")')
-    return Rule(rf"""{WORD_START}(?:{words})(?:\.exe)?(?: |",")""", find)
+    words = f"(?:{program})(?:\\.exe)? ".replace(" ", f"(?: |{_COMMA})")
+    return Rule(WORD_START + words, find)
 
 
 def _if_random(text: bytes, start: int, end: int) -> Span | None:
@@ -85,6 +86,8 @@ RULES = (
         rf"{_ECHO}{_PIPED}(?:sudo -S|[^\n|;&]*--(?:password-stdin|with-token|stdin))",
         values.unless_placeholder,
     ),
+    shape(r"""(?:sqlplus|expdp|impdp)(?: -\w+)* \w+/([^\s"']+)@""", values.unless_placeholder),
+    shape(r"""(?:sqlplus|expdp|impdp)(?: -\w+)* \w+/([^\s"'@\\]+)""", values.unless_placeholder),
     # Any other program, if the value could be nothing else.
     shape(r" -u \S+ -p ([^\x00- :/\"'\\]{8,})(?: |$|\"|\\|\n)", _if_random),
     shape(r"[a-z] login ([\w.-]{20,})", _if_random),

@@ -44,18 +44,21 @@ _QUALIFIER = (
 # Last words that name no secret after one of these.
 _HARMLESS_PAIRS = {
     "token": "per|first|last|max|min|num|eos|bos|pad|unk|sep|cls|mask|stop|unexpected|page|next"
-    "|pagination|continuation|cancellation|idempotency|from|to|sell|buy|base|quote",
+    "|pagination|continuation|cancellation|progress"
+    "|idempotency|from|to|sell|buy|base|quote",
     "auth(?:ori[sz]ation)?": "prior|pre|work|return|travel",
     "pass": "first|second|third|last|final|single|multi|forward|backward|render|boarding|day"
     "|season|tests?|low|high|band|fastcgi|uwsgi|grpc|must|should|will|to",
     "KEY": "public|publishable|site|idempotency|cache|object|s3|sort|partition|primary|foreign"
     "|routing|project|issue|gpg",
 }
+_ASSET = r"[a-z]{0,2}[A-Z]{2,5}(?:\.e)?|[A-Z][a-z]{2,11}(?: [A-Z][a-z]+)?|0x[0-9a-fA-F]{40}"
 _STATUS = r"(?i:pending|approved|denied|granted|declined|required|(?:en|dis)abled|none|ok|failed)"
 # Names with a second, everyday meaning, and the values that show it.
 _HARMLESS_VALUES = {
     r"(?:access|refresh|auth|api|bearer|session|bot)[_. -]?token": None,
-    r"token": r"[a-z]{0,2}[A-Z]{2,5}(?:\.e)?|[A-Z][a-z]{2,11}|0x[0-9a-fA-F]{40}|read|write",
+    r"(?:source|target|src|dst|input|output|fee)[_ -]?token": rf"{_ASSET}|[a-z]{{2,5}}",
+    r"token": rf"{_ASSET}|read|write",
     r"auth(?:ori[sz]ation)?": rf"{_STATUS}|[A-Z]{{1,4}}-\d{{1,8}}"
     r"|(?i:basic|bearer|oauth2?|oidc|saml|ldap|sso|jwt|token|api[_-]?key)"
     r"|(?!(?i:basic|bearer|token|digest) )[A-Za-z]+,?(?: [\w'#.,:$-]{1,15}){2,}",

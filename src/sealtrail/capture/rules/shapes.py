@@ -41,7 +41,7 @@ _PROVIDER_KEYS = {
     "a private key in base64": r"LS0tLS1CRUdJTi(?:BSU0EgUFJJVkFU|BQUklWQVRF|BFQyBQUklW|BPUEVOU1NI)"
     r"[\w+/=]*",
 }
-_GROUPS = r"[ -]\d{4}[ -]\d{4}[ -]\d{4}"
+_GROUPS = r"(?:(?:[ .-]|\xc2\xa0)\d{4}){3}"
 _CARDS = {
     "Visa, Mastercard, Discover, JCB, UnionPay": r"(?:4\d|5[1-5]|2[2-7]|6[0245]|35)\d\d"
     rf"(?:\d{{12}}|{_GROUPS})",
@@ -54,14 +54,18 @@ VALUE_KEYS = "value|input_value|rejected_?value"
 # The same for a field on a page, or in a validation error.
 FIELD_KEYS = "selector|locator|xpath|element|label|placeholder|loc"
 TYPED_KEYS = f"{VALUE_KEYS}|text|input|keys"
+TYPED_SECRET = r"(?i:passw|pwd|passcode|passphrase|cvv|cvc|api.?key|secret)"
 
 _BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_-"
 _BLOB = 256  # So much base64 around a key's prefix is data that holds it by chance.
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
-_WITHIN_NUMBER = compiled(r"(?<=\d\.)|(?<=\d{4}[ -])")
-_PLAIN_PART = compiled(r"[A-Z]?[a-z]{0,15}|[A-Z]{1,15}|v?\d{1,4}")
+# Decimals, or groups in an IBAN or another longer number.
+_WITHIN_NUMBER = compiled(
+    r"(?<=\d\.)|(?=\d{4}\D)(?:(?<=[A-Z]{2}\d\d )|(?<=[A-Z\d]{4}[ -][A-Z\d]{4}[ -]))"
+)
+_PLAIN_PART = compiled(r"[A-Z]?[a-z]{0,15}|[A-Z]{1,15}|v?\d{1,4}|sha2|nistp256|ed25519")
 _PORT_OR_VARIABLE = compiled(r"\d{1,5}[/?#,].*|\$?\{\w+\}|\$[A-Z_]+|<\w+>|\*+")
-_ELEMENT_REST = compiled(r"[^<>]*>(?:<!\[CDATA\[(.{0,4096}?)\]\]>|([^<]*))</")
+_ELEMENT_REST = compiled(r"[^<>]*>(?:<!\[CDATA\[(.{0,512}?)\]\]>|([^<]*))</")
 _TO_VALUE = compiled(
     rf"(?s).*?(?i:{TYPED_KEYS}|string|content|default)(?:{QUOTE})?(?: *[:=] ?|>| \[| )(?![{{\[])"
 )
@@ -103,7 +107,11 @@ def _unless_words(text: bytes, start: int, end: int) -> Span | None:
 
 def _card(text: bytes, start: int, end: int) -> Span | None:
     is_alone = not _WITHIN_NUMBER.match(text, start)
-    return (start, end) if is_alone and is_card(text[start:end].translate(None, b" -")) else None
+    return (
+        (start, end)
+        if is_alone and is_card(text[start:end].translate(None, b" .-\xc2\xa0"))
+        else None
+    )
 
 
 def _basic_credentials(text: bytes, start: int, end: int) -> Span | None:
@@ -229,13 +237,22 @@ RULES = (
     shape(rf"{names.ENDING}&(?:quot|#34|#39|#x27);: ?&[#\w]{{3,4}};([^&]+)"),  # JSON in HTML
     shape(_labelled(LABEL_KEYS) + _then(VALUE_KEYS), _beside_label),
     shape(_labelled(FIELD_KEYS) + _then(TYPED_KEYS), _beside_label),
+    shape(
+        rf"(?i:{FIELD_KEYS})(?:{QUOTE})? ?[:=] ?{QUOTE}[^\n,]*{TYPED_SECRET}[^\n,]*?"
+        rf"{_then(TYPED_KEYS)}( ?){QUOTE}",
+        _next_word,
+    ),
     shape(rf"<meta {_labelled('name')}{QUOTE} content=", _beside_label),
     shape(rf"{_labelled(LABEL_KEYS)}</\w+>{SPACE}*<(?:value|string)>", _beside_label),
     shape(rf"{_labelled(LABEL_KEYS)}(?:{QUOTE}: rejected value \[| --value )", _beside_label),
     shape(
         rf"<(?:property|string|entry|param|setting) {_labelled('name|key')}{QUOTE}>", _in_element
     ),
-    shape(rf"""value={QUOTE}([^"'\\]+){QUOTE}[^<>]* (?:type|name)={QUOTE}password""", _password),
+    shape(
+        rf"""value={QUOTE}([^"'\\]+){QUOTE}[^<>]* (?:type|name|key)="""
+        rf"{QUOTE}[\w.:-]*{names.ENDING}{QUOTE}",
+        _password,
+    ),
     shape(rf"{names.ENDING}[\])\\\"']*\)\.{_FILL}(\(){QUOTE}", _next_word),
     shape(rf"""{_FILL}\({QUOTE}[^\n,]*(?i:passw|pwd)[^\n,]*(, ?){QUOTE}""", _next_word),
     shape(rf"""{_LOGIN}\((?:{QUOTE})?[\w.@+-]+(?:{QUOTE})?(, ?){QUOTE}""", _next_word),
@@ -245,7 +262,7 @@ RULES = (
     shape(rf"{_NAMED}(?:\n|\\+n)  (?:[^\n\\]|\\+[^n\\])*?\[type=\w+, input_value=", _echoed),
     # Pydantic shortens a long input in the middle, which can take the name and leave the secret.
     shape(
-        r"""input_value=\{[^\n]*?\.\.\.(?:\w*\\*': \\*')?([^\s'"\\]+)\\*'\}, input_type""",
+        r"""input_value=\{[^\n]*?\.\.\.(?:\w*\\*': \\*')?([^\s'"\\]+)\\*'[,}]""",
         _password,
     ),
     shape(
@@ -259,9 +276,10 @@ RULES = (
     shape(r"(?i:(?:create|alter) user \S+ identified by) ()\w", _next_word),
     shape(rf"(?i:set password for \S+ ?= ?|password ?\(|crypt\()(){QUOTE}", _next_word),
     shape(
-        rf"(?:machine|default|login){SPACE}+[^ ]*{SPACE}*login{SPACE}+[^ ]+?{SPACE}+password( +)",
+        rf"(?:machine \S+?|default){SPACE}+login \S+?{SPACE}+password( +)",
         _next_word,
     ),
+    shape(rf"machine [\w-]+\.[\w.-]+{SPACE}+password( +)", _next_word),
     shape(  # .pgpass
         rf"""(?:^|[\s"']|\\+n)(?:[\w.-]+|\*):(?:[56]\d{{3,4}}|\*):(?:[a-zA-Z][\w-]*|\*):[a-zA-Z][\w.@-]*:({_NOT_BLANK}+)""",
         _password,

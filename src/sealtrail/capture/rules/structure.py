@@ -10,7 +10,14 @@ from typing import Any
 
 from sealtrail.capture.rules import names, values
 from sealtrail.capture.rules.blocks import KUBERNETES_TYPES
-from sealtrail.capture.rules.shapes import FIELD_KEYS, LABEL_KEYS, TYPED_KEYS, VALUE_KEYS, is_card
+from sealtrail.capture.rules.shapes import (
+    FIELD_KEYS,
+    LABEL_KEYS,
+    TYPED_KEYS,
+    TYPED_SECRET,
+    VALUE_KEYS,
+    is_card,
+)
 from sealtrail.capture.rules.values import MARK, Span
 from sealtrail.fields import fields_of, with_fields
 
@@ -20,20 +27,20 @@ Changes = dict[int, object]
 _LARGEST_DESCRIPTION = 64  # keys
 _LARGEST_LABELLED = 16  # keys
 _LONGEST_COMMAND = 256  # words
-_TYPED_SECRET = r"(?i:passw|pwd|passcode|passphrase|cvv|cvc|api.?key|secret)"
+_ONE_WORD = bytes.maketrans(b" \t\r\n;&|\"'\\", b"__________")
 
 _is_label = re.compile(rf"(?i)\w*(?:{LABEL_KEYS})").fullmatch
 _is_field = re.compile(rf"(?i)\w*(?:{FIELD_KEYS})").fullmatch
 _is_value = re.compile(rf"(?i)(?:parameter)?(?:{VALUE_KEYS})").fullmatch
 _is_typed = re.compile(rf"(?i){TYPED_KEYS}").fullmatch
 _is_sentence = re.compile(r"[A-Z][a-z]*(?: [\w,]{1,15}){2,}\.").fullmatch
-_takes_secret = re.compile(_TYPED_SECRET).search
+_takes_secret = re.compile(TYPED_SECRET).search
 _is_kubernetes_type = re.compile(KUBERNETES_TYPES).fullmatch
 _may_hold_card = re.compile(r"(?i)card|number|\b(?:cc|pan)\b").search
 
 TRIGGERS = (
     rf'{names.ENDING}[ :]*"[:,}}\]]',  # a key, half of a pair, a label, or an option in a list
-    rf'(?i:{FIELD_KEYS})":"(?:[^"\\]|\\.)*{_TYPED_SECRET}',
+    rf'(?i:{FIELD_KEYS})":"(?:[^"\\]|\\.)*{TYPED_SECRET}',
 )
 """These match the JSON of any data in which this module finds a secret that no rule would."""
 
@@ -57,20 +64,9 @@ def in_mapping(items: Sequence[tuple[Any, Any]]) -> Changes:
     return changes
 
 
-def in_list(
-    items: Sequence[Any],
-    may_be_pair: bool,
-    in_command: Callable[[bytes], Iterable[Span]],
-    in_lines: Callable[[bytes], Iterable[Span]],
-) -> Changes:
-    """A pair, the words of a command, or the lines of a file."""
+def in_list(items: Sequence[Any], may_be_pair: bool) -> Changes:
+    """The second of a pair, or the value after an option."""
     changes: Changes = {}
-    if len(items) > 1 and all(type(item) is str for item in items):
-        texts = [item.encode(errors="backslashreplace") for item in items]
-        changes |= _across(texts, in_lines(b"\n".join(texts)))
-        if len(items) <= _LONGEST_COMMAND:
-            words = b" ".join(text.translate(_ONE_WORD) for text in texts)
-            changes |= _across(texts, in_command(words))
     for index in range(1, len(items)):
         name, item = items[index - 1], items[index]
         is_option = type(name) is str and name.startswith("--")
@@ -82,7 +78,23 @@ def in_list(
     return changes
 
 
-_ONE_WORD = bytes.maketrans(b" \t\r\n;&|\"'\\", b"__________")
+def in_texts(
+    items: Sequence[Any],
+    room: int,
+    in_command: Callable[[bytes], Iterable[Span]],
+    in_lines: Callable[[bytes], Iterable[Span]],
+) -> Changes:
+    """A list that starts with texts, as the words of a command or the lines of a file."""
+    texts = []
+    for item in items:
+        if type(item) is not str or (room := room - len(item)) < 0:
+            break
+        texts.append(item.encode(errors="backslashreplace"))
+    if len(texts) < 2:
+        return {}
+    changes = _across(texts, in_lines(b"\n".join(texts)))
+    words = b" ".join([text.translate(_ONE_WORD) for text in texts[:_LONGEST_COMMAND]])
+    return changes | _across(texts, in_command(words))
 
 
 def _across(texts: list[bytes], spans: Iterable[Span]) -> Changes:

@@ -34,7 +34,7 @@ def compiled(pattern: str) -> re.Pattern[bytes]:
     return re.compile(pattern.encode())
 
 
-OPENING = compiled(r"""(?:Secret(?:Str|Bytes)\()?[brufN]?(\\{0,15})("{3}|'{3}|["'`])""")
+OPENING = compiled(r"""(?:Secret(?:Str|Bytes)\()?[brufEN]?(\\{0,15})("{3}|'{3}|["'`])""")
 _QUOTE_OR_LINE = compiled(r"""(?<!\\)(\\*)(["'`\n])""")
 _BRACKET_QUOTE_OR_LINE = compiled(r"""[\[\](){}\n]|(?<!\\)\\*["']""")
 _GOES_ON = compiled(r"(?<=[\[{(,])\n|(?<=[\[{(,]\r)\n|\n[ \t]{0,80}[\]})]")
@@ -42,6 +42,7 @@ _GOES_ON = compiled(r"(?<=[\[{(,])\n|(?<=[\[{(,]\r)\n|\n[ \t]{0,80}[\]})]")
 _AFTER_OPERATOR = (
     r"""[&|\s"'\\`]|\Z|\$[({A-Z]|[({] ?[a-z./]{2}|[\w.\[\]%-]{1,64}[=:]|[\w.~-]{0,64}/"""
     r"""|[a-z][a-z0-9_.-]{1,32}(?:[\s;&|<>"'$)\\]|\Z)|[\w-]{1,32} +[-/.]|[A-Z][a-z]+-[A-Z]"""
+    r"|[A-Z]{3,16} +\w"
 )
 _BARE = compiled(
     r"""(?:[^\s"'`\\&;|,<>$]+|\$(?![({])|\\(?![nrt"'\\])|["'](?=\w)(?!\w{1,64}["'])"""
@@ -51,7 +52,8 @@ _BARE = compiled(
 _PLACEHOLDER = compiled(
     r"\s*(?:Bearer ?)?"
     r"(?:\[REDACTED\]|\*+|\.{3}|\$[A-Z_]+|\$\d|\$?\{\{? ?[A-Za-z_.]+ ?\}?\}?|<[A-Za-z_ -]+>"
-    r"|%[A-Z_]+%|%s|\?|\(optional\)|\[\]|\{\}|)\s*"
+    r"|%[A-Z_]+%|%s|\?|(?i:your[_-][a-z_-]+)|[a-z]{2,4}-\.{3}"
+    r"|\(optional\)|\[\]|\{\}|)\s*"
 )
 _RANDOM = compiled(
     rf"(?!\d+-[a-z]+|[A-Z_]+=|[./~]|\w+://|[a-z_]+\(\d)(?=\S*{UNLIKE_A_WORD})(?=\S*[A-Za-z])\S{{6,}}"
