@@ -2,10 +2,9 @@
 
 from sealtrail.trail.provenance import Provenance
 from sealtrail.trail.record import Draft, Record, new_id
-from sealtrail.trail.run import Run
 from sealtrail.trail.snapshot import Snapshot
 from sealtrail.trail.state import PendingState, State
-from sealtrail.trail.trail import Trail
+from sealtrail.trail.trail import Run, Trail
 from sealtrail.trail.transaction import Transaction
 from sealtrail.trail.verdict import Problem, Verdict
 

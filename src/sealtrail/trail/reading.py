@@ -22,7 +22,7 @@ from sealtrail.trail.mentions import Mention
 from sealtrail.trail.provenance import STATUSES
 from sealtrail.trail.query import FOREVER, PAGE_ROWS, Moment
 from sealtrail.trail.record import Record
-from sealtrail.trail.run import Run
+from sealtrail.trail.run import BaseRun
 from sealtrail.trail.scan import Progress
 from sealtrail.trail.seen import Seen
 from sealtrail.trail.snapshot import Snapshot
@@ -123,7 +123,7 @@ class TrailReader:
         kind: Labels = None,
         actor: Labels = None,
         name: Labels = None,
-        run: Labels | Run = None,
+        run: Labels | BaseRun[Any] = None,
         limit: int | None = None,
         *,
         task: Labels = None,
@@ -147,7 +147,7 @@ class TrailReader:
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise BadInput(f"The limit is a whole number from 0, not {limit!r}.")
         labels = {"kind": kind, "actor": actor, "name": name, "task": task, "call": call}
-        labels |= {"run": run.id if isinstance(run, Run) else run, "outcome": outcome}
+        labels |= {"run": run.id if isinstance(run, BaseRun) else run, "outcome": outcome}
         among: dict[str, list[Any]] = {
             column: self.capture.stored_forms(_each(values), named=column in ("actor", "name"))
             for column, values in labels.items()
@@ -180,7 +180,7 @@ class TrailReader:
         with self._empty_until_written():
             yield from queries.stream(self.store, wanted, newest_first, page)
 
-    def totals(self, run: str | Run | None = None) -> list[Total]:
+    def totals(self, run: str | BaseRun[Any] | None = None) -> list[Total]:
         """Counts, tokens and time by kind, actor, tool or model, for the trail or one run."""
         if run is not None:
             totals = Totals()
@@ -196,7 +196,7 @@ class TrailReader:
         with self.signed_state() as view:
             return stored_rule_totals(view.state)
 
-    def summary(self, run: str | Run | None = None) -> dict[str, Any]:
+    def summary(self, run: str | BaseRun[Any] | None = None) -> dict[str, Any]:
         """Counts by kind, actor, decision and provenance, with tasks, calls, tokens and time."""
         return summarize(self.totals(run))
 

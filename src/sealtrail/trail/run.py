@@ -7,24 +7,38 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from sealtrail.errors import BadInput, RecordingFailed, SealtrailError, add_note
 from sealtrail.fields import excluded_fields, fields_of
+from sealtrail.store import Store
 from sealtrail.trail.record import Draft, new_id
 from sealtrail.trail.totals import count_draft, new_stats
 from sealtrail.trail.transaction import Transaction
 
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from sealtrail.trail.trail import Trail
-
 _COPIED_DEPTH = 100
 
-current_runs: ContextVar[Mapping[str, Run] | None] = ContextVar("sealtrail_runs", default=None)
-"""By the identity of their trail."""
+current_runs: ContextVar[Mapping[str, Any] | None] = ContextVar("sealtrail_runs", default=None)
+"""Each `Run`, by the identity of its trail."""
+
+
+class Recorder(Protocol):
+    """What a run needs of its trail."""
+
+    store: Store
+    open_runs: dict[str, Any]
+
+    def draft(
+        self, kind: str, content: object, *, name: str | None, run: str, meta: Mapping[str, Any]
+    ) -> Draft: ...
+    def transact(self, work: Callable[[Transaction], Any]) -> Any: ...
+    def settle(self) -> None: ...
+
+
+T = TypeVar("T", bound=Recorder)
+Self = TypeVar("Self", bound="BaseRun[Any]")
 
 
 def error_content(error: BaseException) -> dict[str, str]:
@@ -56,12 +70,12 @@ def _copy(value: Any, copies: dict[int, tuple[object, Any]], depth: int = 0) -> 
     return copies[id(value)][1]
 
 
-class Run:
-    """Use it in a `with` block, or call `start`, `current` and `end` yourself."""
+class BaseRun(Generic[T]):
+    """All of `Run`, which only adds that its trail is a `Trail`."""
 
     def __init__(
         self,
-        trail: Trail,
+        trail: T,
         name: str | None,
         metadata: Mapping[str, Any] | None,
         content: object,
@@ -123,7 +137,7 @@ class Run:
         self.trail.open_runs[self.id] = self
 
     @contextmanager
-    def current(self) -> Iterator[Run]:
+    def current(self: Self) -> Iterator[Self]:
         """Have what is logged here carry this run's id. A thread of your own needs this."""
         before = current_runs.get()
         current_runs.set({**(before or {}), self.trail.store.identity: self})
@@ -151,7 +165,7 @@ class Run:
         self.trail.transact(close)
         self.trail.settle()
 
-    def __enter__(self) -> Run:
+    def __enter__(self: Self) -> Self:
         self.start()
         return self._scope.enter_context(self.current())
 

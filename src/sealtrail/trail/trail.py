@@ -21,12 +21,16 @@ from sealtrail.trail.provenance import Provenance
 from sealtrail.trail.query import Moment
 from sealtrail.trail.reading import Keys, TrailReader
 from sealtrail.trail.record import Draft, Record, new_salt
-from sealtrail.trail.run import Run, current_runs
+from sealtrail.trail.run import BaseRun, current_runs
 from sealtrail.trail.scan import Progress
 from sealtrail.trail.transaction import Transaction
 from sealtrail.trail.witnesses import Witnesses
 
 T = TypeVar("T")
+
+
+class Run(BaseRun["Trail"]):
+    """Use it in a `with` block, or call `start`, `current` and `end` yourself."""
 
 
 class Trail(TrailReader):

@@ -13,13 +13,11 @@ from sealtrail.proof.merkle import Frontier, leaf_hash
 from sealtrail.store import Row, Session
 from sealtrail.trail import periods
 from sealtrail.trail.head import Head
-from sealtrail.trail.open_runs import OPEN_RUNS, OpenRuns
+from sealtrail.trail.open_runs import OpenRuns
 from sealtrail.trail.record import LEAF, Draft, pack_entry
 from sealtrail.trail.state import DELETED, NodeCache, PendingState, State
 from sealtrail.trail.totals import Totals
 from sealtrail.trail.tree import grow
-
-__all__ = ["OPEN_RUNS", "Batch", "Transaction"]
 
 _encode = msgspec.json.Encoder().encode
 
