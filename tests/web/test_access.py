@@ -1,4 +1,6 @@
+import html
 import json
+import re
 import signal
 import socket
 import stat
@@ -13,6 +15,7 @@ from sealtrail import Trail, gate
 from sealtrail.errors import BadInput
 from sealtrail.web.app import _ACTIONS, _PAGES
 from sealtrail.web.guard import MAX_BODY
+from sealtrail.web.sso import Proxy
 from sealtrail.web.tokens import Tokens
 
 
@@ -189,3 +192,56 @@ def test_a_database_password_is_on_no_page(url, dashboard, tmp_path):
     report = sealtrail("report", location, "-o", "-")
     assert report.returncode == 0
     assert secret not in report.stdout + report.stderr
+
+
+def test_signing_out_ends_every_session_of_that_browser_and_no_other(anonymous, trail):
+    def sign_in(token):
+        return anonymous.get(f"/?token={token}").url
+
+    elsewhere = sign_in(anonymous.token)
+    others_cookies = type(anonymous.cookies)(anonymous.cookies)
+    anonymous.cookies.clear()
+    first, second = sign_in(anonymous.token), sign_in(Tokens(trail).add("auditor"))
+    assert [anonymous.get(each).status_code for each in (first, second)] == [200, 200]
+    kept = type(anonymous.cookies)(anonymous.cookies)
+    anonymous.post(f"{second}sign-out")
+    anonymous.cookies = kept
+    assert [anonymous.get(each).status_code for each in (first, second)] == [401, 401]
+    anonymous.cookies = others_cookies
+    assert anonymous.get(elsewhere).status_code == 200
+
+
+def test_the_address_outlasts_signing_in_even_after_a_wrong_token(anonymous):
+    address = "/search?q=a%26b&kind=note"
+    page = anonymous.get(address)
+    for token in ("mistyped", anonymous.token):
+        onward = html.unescape(re.search('name="next" value="(.*?)"', page.text)[1])
+        page = anonymous.post("/sign-in", data={"token": token, "next": onward})
+    assert str(page.url).endswith(address)
+    assert str(anonymous.get(f"{address}&token={anonymous.token}").url).endswith(address)
+
+
+def test_a_token_with_roles_resumes_only_as_an_operator(client, trail, path):
+    for name, roles, status in [("a", "finance", 403), ("b", "finance, Operator", 200)]:
+        headers = bearer(sealtrail("tokens", "add", path, name, "--role", roles).stdout.strip())
+        assert client.post("/stop", headers=headers).is_success
+        assert client.post("/resume", headers=headers).status_code == status
+        assert bool(gate.stops(trail)) == (status == 403)
+    assert "b  (finance, Operator)" in sealtrail("tokens", "list", path).stdout
+
+
+def test_a_proxys_headers_are_taken_only_once_and_as_text(trail, path, dashboard):
+    client = dashboard(path, proxy=Proxy("X-Email", "X-Groups", "s" * 32))
+    del client.headers["Authorization"]
+    secret, name = ("X-Sealtrail-Proxy-Secret", "s" * 32), ("X-Email", "zoë@example.com".encode())
+    assert "zoë@example.com" in client.get("/", headers=[secret, name]).text
+    assert client.get("/", headers=[secret]).status_code == 401
+    for extra in ([("X-Email", "other")], [("X-Groups", "operator"), ("X-Groups", "staff")]):
+        assert client.get("/", headers=[secret, name, *extra]).status_code == 400
+
+
+def test_health_needs_no_token_and_gives_no_detail(anonymous, path):
+    assert anonymous.get("/healthz", headers={"Host": "10.0.0.7"}).text == "ok\n"
+    path.unlink()
+    gone = anonymous.get("/healthz")
+    assert (gone.status_code, gone.text) == (503, "unavailable\n")

@@ -1,7 +1,9 @@
+import sqlite3
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 from support.browser import chromium, serving
@@ -87,7 +89,9 @@ def test_a_waiting_crew_is_approved_by_a_click_and_finishes(page, expect, server
             expect(page.locator(".arguments")).to_contain_text("900", timeout=200_000)
             assert not list(trail.query("tool.start"))
             button(page, "Approve").click()
-            expect(page.locator("output")).to_have_text("Approved by finance lead.")
+            expect(page.locator("output")).to_have_text(
+                "Approved by finance lead. The call ran and finished."
+            )
             assert "paid [900.0]" in crew.communicate(timeout=200)[0]
         finally:
             crew.kill()
@@ -109,7 +113,7 @@ def test_the_inbox_never_moves_what_is_in_use(page, expect, server, trail, ask):
     place = button(card, "Approve").bounding_box()
     gate.answer(trail, first.id, True)
     third = ask(trail, order="C")
-    expect(page.locator(f"#request-{first.id}")).to_contain_text("No longer waiting")
+    expect(page.locator(f"#request-{first.id}")).to_contain_text("Approved by")
     expect(page.locator(f"#request-{third.id}")).to_be_visible()
     assert button(card, "Approve").bounding_box() == place
     page.keyboard.type("ght")
@@ -125,7 +129,7 @@ def test_by_keyboard_at_phone_width(page, expect, server, trail, ask):
     ask(trail)
     page.set_viewport_size(PHONE)
     go(page, server, "/approvals")
-    for key in ("Tab", "Enter", "Tab", "Tab", "Tab"):  # By the skip link to the note.
+    for key in ("Tab", "Enter", *["Tab"] * 6):  # By the skip link, past the tabs, to the note.
         page.keyboard.press(key)
     expect(page.get_by_label("Note")).to_be_focused()
     page.keyboard.type("No\n")  # Enter in the note answers nothing.
@@ -164,7 +168,7 @@ def test_every_page_fits_a_phone_and_loads_nothing_from_elsewhere(page, path, as
         gate.stop(trail, HOSTILE["html"])
     sealtrail("report", path, "-o", report := tmp_path / "report.html")
     sections = f"/ /runs /runs/{sample.hostile} /records/60 /approvals /decisions /search /limits"
-    sections += " /memory /memory/m /integrity /stop"
+    sections += " /memory /memory/m /integrity /stop /policies"
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
     page.set_viewport_size(PHONE)
@@ -247,3 +251,56 @@ def test_the_stop_switch_and_signing_out(page, expect, server, trail):
     expect(page.get_by_text("Nothing is stopped")).to_be_visible()
     button(page, "Sign out").click()
     expect(page.get_by_label("Your token")).to_be_visible()
+
+
+def test_banners_follow_on_a_page_that_is_not_redrawn(page, expect, server, trail):
+    go(page, server, "/approvals")
+    gate.stop(trail)
+    expect(page.get_by_text("The stop switch is on")).to_be_visible()
+    gate.resume(trail)
+    expect(page.get_by_text("The stop switch is on")).to_be_hidden()
+
+
+def test_a_click_does_not_end_live_updates(page, expect, server, trail):
+    with trail.run():
+        trail.log("step", {"thought": "first"})
+        go(page, server, "/runs/last")
+        page.locator("summary").click()
+        trail.log("step", {"thought": "second"})
+        expect(page.locator("summary")).to_have_count(2)
+    expect(page.locator("details[open] summary")).to_be_focused()
+
+
+def test_a_slow_write_shows_progress_and_a_failed_one_its_error(page, expect, server, trail, path):
+    go(page, server, "/stop")
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        button(page, "Stop now").click()
+        expect(page.locator("output")).to_contain_text("Still waiting for the trail")
+        other.execute("UPDATE head SET note = 'forged'")
+        other.execute("COMMIT")
+    expect(page.locator("output.bad")).to_contain_text("sealtrail verify")
+
+
+def test_times_are_shown_and_searched_in_the_readers_zone(browser, expect, server, trail):
+    record = trail.log("note", "the parcel left")
+    local = f"{record.time.astimezone(ZoneInfo('Asia/Kathmandu')):%F %T}"
+    with browser.new_context(timezone_id="Asia/Kathmandu") as context:
+        go(page := context.new_page(), server, "/search")
+        expect(page.locator("td time")).to_have_text(f"{local} UTC+5:45")
+        for typed in (local, f"{local} UTC+5:45"):
+            page.get_by_label("Since").fill(typed)
+            page.get_by_label("Until").fill(typed)
+            with page.expect_navigation():
+                page.keyboard.press("Enter")
+            expect(page.locator("#count")).to_have_text("1 matching record")
+
+
+def test_a_printed_report_keeps_its_details(page, expect, path, tmp_path):
+    write_sample(path, pace=0)
+    sealtrail("report", path, "-o", report := tmp_path / "report.html")
+    page.goto(report.as_uri())
+    result = page.locator(".waterfall .facts").get_by_text("Refunded 249.0", exact=True).first
+    expect(result).to_be_hidden()
+    page.emulate_media(media="print")
+    expect(result).to_be_visible()

@@ -6,16 +6,26 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from sealtrail.cli.screen import Column, Screen, Span
-from sealtrail.text import count
+from sealtrail.text import count, dollars
 from sealtrail.trail import Record
 from sealtrail.views import RunInfo, TaskInfo
-from sealtrail.views.words import absence, content_line, duration, gist, line, spelled, step_parts
+from sealtrail.views.words import (
+    absence,
+    content_line,
+    cost,
+    duration,
+    gist,
+    line,
+    spelled,
+    step_parts,
+)
 
 ID_LENGTH = 8
 ALTERED = ("ALTERED", "red")
 _COLOURS = {
     **dict.fromkeys(("finished", "allow", "approve", "approved"), "green"),
     **dict.fromkeys(("unfinished", "unknown", "waiting", "paused", "flag", "flagged"), "yellow"),
+    "not started": "yellow",
     **dict.fromkeys(("failed", "deny", "denied", "rejected", "expired", "stopped"), "red"),
 }
 
@@ -59,6 +69,9 @@ def work(stats: Mapping[str, int]) -> str:
 
 def tokens(stats: Mapping[str, int]) -> str | None:
     said = f"{stats['tokens']:,} ({stats['input_tokens']:,} in, {stats['output_tokens']:,} out)"
+    if stats["cost_micro_usd"]:
+        said += f", {dollars(stats['cost_micro_usd'])}"
+        said += f" and {count(stats['unpriced'], 'unpriced call')}" if stats["unpriced"] else ""
     return said if stats["tokens"] else None
 
 
@@ -145,6 +158,7 @@ def print_runs(screen: Screen, runs: Iterable[RunInfo]) -> None:
         Column("DENIED", right=True, needs=66),
         Column("FLAGGED", right=True, needs=120),
         Column("TOKENS", right=True, needs=76),
+        Column("COST", right=True, needs=90),
         Column("METADATA", least=16, needs=110),
     ]
     rows = (
@@ -159,6 +173,7 @@ def print_runs(screen: Screen, runs: Iterable[RunInfo]) -> None:
             figure(run.stats["denied"], "red"),
             figure(run.stats["flagged"], "yellow"),
             figure(run.stats["tokens"]),
+            cost(run.stats) or ("-", "dim"),
             (line(run.metadata), "dim"),
         ]
         for run in runs

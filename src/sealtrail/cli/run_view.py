@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from sealtrail.cli.listings import ALTERED, status, tokens, whole, work, zoned
 from sealtrail.cli.screen import Column, Screen, Span
-from sealtrail.jsondata import mapping
-from sealtrail.text import count
+from sealtrail.text import count, dollars
 from sealtrail.views import DecisionInfo, Node, RunTree
 from sealtrail.views.model import word
 from sealtrail.views.words import (
     absence,
+    answer_note,
     content_line,
     duration,
     gist,
@@ -19,6 +19,7 @@ from sealtrail.views.words import (
     line,
     spelled,
     step_parts,
+    witnessing,
 )
 
 Line = list[Span]
@@ -30,6 +31,7 @@ _TYPES = {"task": "magenta", "tool": "cyan"}
 _DECIDED = {"deny": "denied", "flag": "flagged", "approve": "approved", "allow": "allowed"}
 _IN_SHADOW = {"deny": "would be denied", "approve": "would need approval"}
 _BESIDE_TREE = 26  # The columns of index, time and tokens.
+_COST = 11
 _FINDINGS_SHOWN = 20
 
 
@@ -41,6 +43,8 @@ def print_run(screen: Screen, tree: RunTree, *, full: bool) -> None:
         state += ["  ", ALTERED]
     screen.title((run.name or "Run", "bold"), "  ", (run.id, "cyan"), "  ", *state)
     stopped = [f"{stats[name]:,} {name}" for name in ("denied", "flagged") if stats[name]]
+    if stats["would_deny"]:
+        stopped.append(f"would deny {stats['would_deny']:,} (shadow mode)")
     ending = content_line(run.end) if run.end and not full else whole(run.end)
     gone = tree.missing and f"{count(tree.missing, 'record')} deleted from this run"
     screen.fields(
@@ -52,20 +56,23 @@ def print_run(screen: Screen, tree: RunTree, *, full: bool) -> None:
             ("Tokens", tokens(stats)),
             ("Gate", ", ".join(stopped)),
             ("Error", (ending, "red")) if ending and run.status == "failed" else ("Result", ending),
+            ("Witnessed", witnessing(tree.witnessed)),
             ("Missing", (gone, "red") if gone else None),
         ]
     )
     if tree.nodes:
         screen.line()
+        priced = any(node.cost_micro_usd for node in tree.nodes)
         columns = [
             Column("#", right=True),
             Column("TIME", right=True),
             Column("TOKENS", right=True),
+            *([Column("COST", right=True)] if priced else []),
             Column("", least=20),
         ]
-        draw = _Tree(screen, full).rows
+        draw = _Tree(screen, full, priced).rows
         rows = (row for node in tree.nodes for row in draw(node, "", "", None))
-        figures = zip(*(_figures(node) for _, node in tree.walk()), strict=True)
+        figures = zip(*(_figures(node, priced) for _, node in tree.walk()), strict=True)
         widths = [max(map(len, column)) for column in figures]
         screen.table(columns, rows, sample=0, widths=[*widths, 0])
     if tree.findings:
@@ -80,12 +87,12 @@ def print_run(screen: Screen, tree: RunTree, *, full: bool) -> None:
 class _Tree:
     """The rows of the table. A stem is what is drawn left of a node."""
 
-    def __init__(self, screen: Screen, full: bool) -> None:
-        self._screen, self._full = screen, full
+    def __init__(self, screen: Screen, full: bool, priced: bool) -> None:
+        self._screen, self._full, self._priced = screen, full, priced
 
     def rows(self, node: Node, stem: str, below: str, actor: str | None) -> Iterator[Row]:
-        index, took, used = _figures(node)
-        yield [(index, "dim"), took, used, [(stem, "dim"), *_title(node, actor, self._full)]]
+        index, *figures = _figures(node, self._priced)
+        yield [(index, "dim"), *figures, [(stem, "dim"), *_title(node, actor, self._full)]]
         margin = below + ("│  " if node.children else "  ")
         for detail in _details(node, self._full):
             yield from self._detail(margin, margin, detail)
@@ -99,14 +106,19 @@ class _Tree:
 
     def _detail(self, stem: str, below: str, detail: Detail) -> Iterator[Row]:
         label, text, style = detail
-        taken = _BESIDE_TREE + len(stem) + len(label) + 1
+        taken = _BESIDE_TREE + _COST * self._priced + len(stem) + len(label) + 1
         for piece in self._screen.wrapped(text, taken) if self._full else [text]:
-            yield ["", "", "", [(stem, "dim"), (f"{label} ", style or "dim"), piece]]
+            yield [
+                *[""] * (3 + self._priced),
+                [(stem, "dim"), (f"{label} ", style or "dim"), piece],
+            ]
             stem, label = below, " " * len(label)
 
 
-def _figures(node: Node) -> tuple[str, str, str]:
-    return str(node.index), duration(node.duration_us), f"{node.tokens:,}" if node.tokens else ""
+def _figures(node: Node, priced: bool) -> list[str]:
+    cost = [dollars(node.cost_micro_usd) if node.cost_micro_usd else ""] if priced else []
+    tokens = f"{node.tokens:,}" if node.tokens else ""
+    return [str(node.index), duration(node.duration_us), tokens, *cost]
 
 
 def _title(node: Node, actor: str | None, full: bool) -> Line:
@@ -120,6 +132,8 @@ def _title(node: Node, actor: str | None, full: bool) -> Line:
         title.append(f" · {node.actor}")
     if node.status not in (None, "finished") and not (node.status == "denied" and node.decision):
         title += [" ", status(node.status)]
+    if node.continued:
+        title.append((" (continued)", "dim"))
     if node.type == "approval" and node.end and (by := word(node.end.meta, "by")):
         title.append(f" by {by}")
     if record and node.type == "record" and record.outcome:
@@ -132,7 +146,7 @@ def _title(node: Node, actor: str | None, full: bool) -> Line:
 def _brief(node: Node) -> str:
     if node.type == "approval":
         if node.end:
-            return word(mapping(node.end.content), "reason") or ""
+            return answer_note(node.end)
         return gist(node.start) if node.start else ""
     if node.start:
         return gist(node.start)
@@ -149,6 +163,7 @@ def _details(node: Node, full: bool) -> Iterator[Detail]:
         yield from ((f"{label}:", text, "") for label, text in _inputs(node) if text)
     if (decision := node.decision) and (full or decision.outcome != "allow"):
         yield _decided(decision)
+        yield from (("because", sentence, "") for sentence in decision.why)
 
 
 def _result(node: Node, full: bool) -> Detail | None:

@@ -15,7 +15,7 @@ from sealtrail.otel.providers import provider_name
 from sealtrail.trail import Record
 from sealtrail.trail.calls import PHASES, Key, Pairing, is_final, key_of
 from sealtrail.trail.record import BODY
-from sealtrail.views.model import number, word
+from sealtrail.views.model import ends_wait, number, word
 
 MAX_HELD = 32 * 2**20  # Bytes, roughly, of spans that wait for their end.
 ROOT = -1
@@ -94,7 +94,7 @@ class Spans:
         if kind == "approval.request" and request and asked not in self._requests:
             span = self._span_for(trace, asked, record, f"approval {record.name}")
             self._requests[asked] = self._hold(span)
-        elif kind == "approval.answer" and asked in self._requests:
+        elif kind == "approval.answer" and asked in self._requests and ends_wait(record):
             yield self._answer(self._requests[asked], record)
         elif kind == "run.start" and run and not root:
             self._begin(self._hold(self._work(trace, (run, "run", run), record)), record)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from sealtrail.errors import BadInput
+from sealtrail.jsondata import mapping
 from sealtrail.trail import Record
+from sealtrail.trail.record import EPOCH
 
 T = TypeVar("T")
 
@@ -46,6 +48,24 @@ def word(values: Mapping[str, Any], key: str) -> str | None:
 def texts(values: Mapping[str, Any], key: str) -> list[str]:
     value = values.get(key)
     return list(map(str, value)) if isinstance(value, list) else []
+
+
+def name_of(record: Record) -> str | None:
+    """For an unnamed task, its description while that is kept, and then its neutral name."""
+    if record.meta.get("unnamed") is not True:
+        return record.name
+    content = mapping(record.content)
+    return word(mapping(content.get("args", content)), "name") or record.name
+
+
+def expiry_of(request: Record) -> datetime | None:
+    expires = number(request.meta, "expires_us")
+    return None if expires is None else EPOCH + timedelta(microseconds=expires)
+
+
+def ends_wait(answer: Record) -> bool:
+    """False for an approval that leaves its request waiting for others."""
+    return answer.meta.get("verdict") != "partial" or bool(answer.meta.get("edited"))
 
 
 def any_altered(*records: Record | None) -> bool:

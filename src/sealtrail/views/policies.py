@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from sealtrail.gate.policies import PUBLISHED
 from sealtrail.trail import Record, Trail
 from sealtrail.views.model import Page, page_of, word
 
 
 def policy_record(trail: Trail, digest: str) -> Record | None:
     """The record that holds the text of the policy with this digest."""
-    found = trail.query("policy", text=digest)
+    found = trail.query("policy", text=digest, newest_first=True)  # An older may be erased.
     return next((each for each in found if each.meta.get("policy_digest") == digest), None)
+
+
+def publications(trail: Trail) -> list[Record]:
+    """The `policy.publish` record that is in force for each name."""
+    with trail.snapshot() as snapshot:
+        return [snapshot.record(row["index"]) for _, row in sorted(snapshot.state.items(PUBLISHED))]
 
 
 def policies_of_run(trail: Trail, run: str, limit: int) -> Page[Record]:

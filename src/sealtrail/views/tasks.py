@@ -12,7 +12,7 @@ from typing import Any, Literal
 from sealtrail.trail import Record, Trail
 from sealtrail.trail.calls import Pairing, status_of
 from sealtrail.views.decisions import describe_decision
-from sealtrail.views.model import Page, any_altered, number, page_of, word
+from sealtrail.views.model import Page, any_altered, name_of, number, page_of, word
 from sealtrail.views.records import Selection, records_at
 from sealtrail.views.runs import get_run
 from sealtrail.views.words import grounds
@@ -133,7 +133,7 @@ def _describe(start: Record, end: Record | None) -> TaskInfo:
         status = status_of(end)
     return TaskInfo(
         id=start.task,
-        name=start.name,
+        name=name_of(start),
         actor=start.actor,
         run=start.run,
         status=status,

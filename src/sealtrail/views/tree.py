@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Literal
 
 from sealtrail.errors import BadInput
@@ -12,7 +12,7 @@ from sealtrail.trail import Record, Trail
 from sealtrail.trail.calls import PHASES, Pairing, key_of, status_of
 from sealtrail.trail.record import BODY
 from sealtrail.views.decisions import DecisionInfo, describe_decision
-from sealtrail.views.model import number, word
+from sealtrail.views.model import ends_wait, expiry_of, name_of, number, word
 from sealtrail.views.runs import RunInfo, get_run
 from sealtrail.views.surroundings import MAX_DEPTH, answers_to, surroundings
 
@@ -36,8 +36,8 @@ class Node:
     """Of its first record."""
     started: datetime
     status: str | None = None
-    """A task or tool: finished, failed, denied, repeated, waiting (for approval), not started
-    (though approved), paused (it goes on later, as another node), allowed (no start is recorded)
+    """A task or tool: finished, failed, denied, repeated, waiting (for approval), not started (its
+    request is over), paused (it goes on later, as another node), allowed (no start is recorded)
     or unfinished. An approval: waiting, or its verdict. A model call: failed or denied, if so."""
     duration_us: int | None = None
     input_tokens: int = 0
@@ -74,6 +74,8 @@ class RunTree:
     altered: bool
     findings: list[Finding]
     """Those that these records show."""
+    witnessed: dict[str, bool]
+    """By each witness's name, whether it has cosigned the whole run, as the trail tells it."""
 
     def walk(self) -> Iterator[tuple[int, Node]]:
         """Each node with its depth, from 0, parents first."""
@@ -124,7 +126,12 @@ def run_tree(
     altered = info.altered or bool(missing) or any(node.altered for node in builder.parents)
     part = {record.index for record in records}
     found = [finding for finding in reconcile(known) if finding.index in part]
-    return RunTree(info, builder.roots, len(records), earlier, next_start, missing, altered, found)
+    witnessed = {
+        each.name: bool(info.end) and each.size >= span.stop for each in trail.witnesses.status()
+    }
+    return RunTree(
+        info, builder.roots, len(records), earlier, next_start, missing, altered, found, witnessed
+    )
 
 
 def start_of_part(trail: Trail, run: str, before: int | None, limit: int, max_bytes: int) -> int:
@@ -167,6 +174,7 @@ class _Builder:
         self._pairing = Pairing(self._new_work)
         self._tasks: dict[str | None, Node] = {}
         self._calls: dict[str | None, Node] = {}
+        self._askers: dict[str | None, Node] = {}
         self._holders: dict[int | None, Node] = {}
 
     def add(self, record: Record) -> None:
@@ -177,25 +185,31 @@ class _Builder:
 
     def _join(self, work: Node, record: Record) -> Node:
         phase = PHASES[record.kind]
+        request = word(record.meta, "request")
         if phase == "request":
+            self._askers[request or ""] = work
             return self._new("approval", record, work, start=record, status="waiting")
         if phase == "end":
             work.end, work.status = record, status_of(record)
             work.duration_us = number(record.meta, "duration_us")
         elif phase == "start":
-            work.start, work.started = record, record.time
+            work.start, work.started, work.name = record, record.time, name_of(record)
             if work.type == "task":  # Only its start says which task it is part of.
                 self._move(work, self._above_task(record))
         elif work.decision:
             return self._new("record", record, work, start=record)
         else:
             work.decision = describe_decision(record)
+            if (asker := self._askers.get(request, work)) is not work:  # The call was made again.
+                asker.status = "paused"
         return work
 
     def _place(self, record: Record) -> Node:
         subject = self._holders.get(record.about)
-        if record.kind == "approval.answer" and subject and subject.status == "waiting":
-            subject.end, subject.status = record, word(record.meta, "verdict") or "answered"
+        waiting = record.kind == "approval.answer" and subject and subject.status == "waiting"
+        if subject and waiting and ends_wait(record):
+            verdict = word(record.meta, "verdict") or "answered"
+            subject.end, subject.status = record, "edited" if verdict == "partial" else verdict
             subject.duration_us = max(0, (record.time - subject.started) // _MICROSECOND)
             return subject
         parent = subject or self._around(record)
@@ -239,7 +253,9 @@ class _Builder:
         start: Record | None = None,
         status: str | None = None,
     ) -> Node:
-        node = Node(what, record.name, record.actor, record.index, record.time, status, start=start)
+        node = Node(
+            what, name_of(record), record.actor, record.index, record.time, status, start=start
+        )
         node.continued = record.index < self._start
         self._attach(node, parent)
         return node
@@ -271,9 +287,12 @@ class _Builder:
                 self._tasks.setdefault(record.task, node)
 
     def finish(self, *, paused: bool) -> None:
+        now = datetime.now(timezone.utc)
         for node, parent in reversed(self.parents.items()):  # Children come before their parents.
             if node.decision and node.start:
                 node.decision = describe_decision(node.decision.record, node.start)
+            if node.status == "waiting" and node.start and (expiry_of(node.start) or now) < now:
+                node.status = "expired"  # Its worker is gone, so nobody has sealed that.
             if node.type in ("task", "tool") and not node.end:
                 node.status = _without_end(node, paused)
             if parent:
@@ -296,7 +315,7 @@ def _without_end(node: Node, paused: bool) -> str:
         if node.decision.denied:
             return "denied"
         return "repeated" if "repeats" in node.decision.record.meta else "allowed"
-    if paused:
+    if paused or node.status == "paused":
         return "paused"
     approvals = [child.status for child in node.children if child.type == "approval"]
     return "waiting" if "waiting" in approvals else "not started"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
@@ -10,7 +11,7 @@ import msgspec
 from sealtrail.jsondata import mapping
 from sealtrail.text import count, dollars
 from sealtrail.trail import Record
-from sealtrail.views.model import number, word
+from sealtrail.views.model import number, texts, word
 
 _STEP_PARTS = ("thought", "action", "input", "observation", "answer")
 _MOST_INDENTATION = 100_000
@@ -28,6 +29,12 @@ def duration(microseconds: int | None) -> str:
     if hours >= 24:
         return f"{hours // 24}d {hours % 24}h"
     return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s"
+
+
+def cost(stats: Mapping[str, int]) -> str:
+    """Nothing if no price is known. A plus says that some calls had none."""
+    spent = stats["cost_micro_usd"]
+    return dollars(spent) + "+" * bool(stats["unpriced"]) if spent else ""
 
 
 def json_text(value: Any, indent: int = 0) -> str:
@@ -91,6 +98,22 @@ def grounds(policy: str | None, reason: str | None) -> str:
     return f"[{policy}] {reason or ''}".rstrip()
 
 
+def answer_note(answer: Record, limit: int = 240) -> str:
+    """An answer's roles, the arguments that it changed, and its author's note."""
+    content, roles = mapping(answer.content), ", ".join(texts(answer.meta, "roles"))
+    edits = line(mapping(content.get("args")), limit)
+    note = line(word(content, "reason") or absence(answer) or "", limit)
+    parts = roles and f"({roles})", edits and f"with {edits}", note
+    return " ".join(filter(None, parts))
+
+
+def witnessing(witnessed: dict[str, bool]) -> str:
+    """As in "by A; not yet by B"."""
+    done = ", ".join(name for name, whole in witnessed.items() if whole)
+    due = ", ".join(name for name, whole in witnessed.items() if not whole)
+    return "; ".join(filter(None, (done and f"by {done}", due and f"not yet by {due}")))
+
+
 def gist(record: Record, limit: int = 240) -> str:
     """The one line that says most about a record, beyond its kind, actor, name and outcome."""
     kind, meta = record.kind, record.meta
@@ -100,7 +123,14 @@ def gist(record: Record, limit: int = 240) -> str:
         shadow = "(shadow)" if meta.get("shadow") is True else None
         parts = [shadow, grounds(word(meta, "policy"), word(meta, "reason"))]
     elif kind == "approval.answer":
-        parts = [word(meta, "verdict"), (by := word(meta, "by")) and f"by {by}", *parts]
+        verdict = word(meta, "verdict")
+        verdict = "approved, short of enough approvals," if verdict == "partial" else verdict
+        parts = [verdict, (by := word(meta, "by")) and f"by {by}", answer_note(record, limit)]
+    elif kind == "policy.publish":
+        digest, by = word(meta, "policy_digest") or "", word(meta, "by")
+        parts = [f"the text {digest[:12]}", by and f"by {by}"]
+    elif kind == "witness.cosign" and (size := number(meta, "size")):
+        parts = [f"up to #{size - 1}"]
     elif kind == "model.call" and (read := number(meta, "input_tokens")) is not None:
         cost = number(meta, "cost_micro_usd")
         price = "" if cost is None else f", {dollars(cost)}"

@@ -1,4 +1,4 @@
-"""What a person can do from the dashboard. Each is sealed under their token's name."""
+"""The stop switch and the check, and what all actions share. Each is sealed under a person."""
 
 from __future__ import annotations
 
@@ -7,60 +7,51 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from sealtrail import gate
 from sealtrail.errors import BadInput
-from sealtrail.web.site import Visit
+from sealtrail.web.site import Visit, parse_indexes
+from sealtrail.web.tokens import OPERATOR, Person
 
-
-def approve(visit: Visit) -> Response:
-    return _answer(visit, True)
-
-
-def reject(visit: Visit) -> Response:
-    return _answer(visit, False)
-
-
-def _answer(visit: Visit, approved: bool) -> Response:
-    by, request_id = _actor(visit), visit.request.path_params["id"]
-    gate.answer(visit.trail, request_id, approved, by=by, reason=_field(visit, "reason"))
-    if visit.scripted:
-        return JSONResponse(
-            {"message": f"{'Approved' if approved else 'Rejected'} by {by}.", "settled": True}
-        )
-    return _onward(visit, "/approvals")
+NOT_AN_OPERATOR = f"Only someone with the role {OPERATOR} can resume."
 
 
 def stop(visit: Visit) -> Response:
-    agent = _field(visit, "agent") or None
-    gate.stop(visit.trail, agent, by=_actor(visit), reason=_field(visit, "reason"))
-    return _onward(visit, "/stop")
+    by, agent = acting(visit, "agent", "reason").name, field(visit, "agent") or None
+    gate.stop(visit.trail, agent, by=by, reason=field(visit, "reason"))
+    return done(visit, "/stop", message="Stopped.")
 
 
 def resume(visit: Visit) -> Response:
-    agent = _field(visit, "agent") or None
-    gate.resume(visit.trail, agent, by=_actor(visit), reason=_field(visit, "reason"))
-    return _onward(visit, "/stop")
+    """The page names the stops that it shows as `only`, so a later one is never lifted unseen."""
+    person, form = acting(visit, "agent", "reason", "only"), visit.request.state.form
+    if not person.may_resume:
+        raise HTTPException(403, NOT_AN_OPERATOR)
+    only = parse_indexes("only", form["only"]) if "only" in form else None
+    agent, reason = field(visit, "agent") or None, field(visit, "reason")
+    gate.resume(visit.trail, agent, by=person.name, reason=reason, only=only)
+    return done(visit, "/stop", message="Resumed.")
 
 
 def verify(visit: Visit) -> Response:
     if visit.person.read_only:
         raise HTTPException(403, "Your token is read-only, so it cannot start a check.")
     visit.watch.check_again(1.0)
-    return _onward(visit, "/integrity")
+    return done(visit, "/integrity", message="Checking…")
 
 
-def _actor(visit: Visit) -> str:
+def acting(visit: Visit, *fields: str) -> Person:
+    """The person, if they may change the trail and sent no other fields than these."""
     if why := visit.why_read_only():
         raise HTTPException(403, why)
     # Ignored, a misspelt `agent` would mean every agent.
-    if not set(visit.request.state.form) <= {"agent", "reason"}:
-        raise BadInput("Nothing was done. The only fields are `agent` and `reason`, in the body.")
-    return visit.person.name
+    if unknown := sorted(set(visit.request.state.form) - set(fields)):
+        raise BadInput(f"Nothing was done. There is no field `{unknown[0][:40]}` here.")
+    return visit.person
 
 
-def _field(visit: Visit, name: str) -> str:
+def field(visit: Visit, name: str) -> str:
     return str(visit.request.state.form.get(name, "")).strip()
 
 
-def _onward(visit: Visit, path: str) -> Response:
+def done(visit: Visit, onward: str, **told: object) -> Response:
     if visit.scripted:
-        return JSONResponse({"message": "Done."})
-    return RedirectResponse(visit.request.state.base + path, 303)
+        return JSONResponse(told)
+    return RedirectResponse(visit.request.state.base + onward, 303)

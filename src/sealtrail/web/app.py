@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
@@ -13,7 +13,8 @@ from starlette.routing import Route
 
 from sealtrail.trail import Trail
 from sealtrail.trail.reading import Keys
-from sealtrail.web import actions, pages, policies
+from sealtrail.web import actions, inbox, metrics, pages, policies
+from sealtrail.web.alerts import Sender
 from sealtrail.web.guard import Guard
 from sealtrail.web.render import asset
 from sealtrail.web.sessions import Sessions
@@ -24,8 +25,8 @@ from sealtrail.web.watch import Watch
 
 _ASSETS = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _ACTIONS = {
-    "/approvals/{id}/approve": actions.approve,
-    "/approvals/{id}/reject": actions.reject,
+    "/approvals/{id}/approve": inbox.approve,
+    "/approvals/{id}/reject": inbox.reject,
     "/stop": actions.stop,
     "/resume": actions.resume,
     "/integrity": actions.verify,
@@ -41,7 +42,7 @@ _PAGES: dict[str, tuple[Handler, str]] = {
     "/records/{index}": (pages.record, ""),
     "/policies": (policies.listing, "before"),
     "/policies/{digest}": (policies.policy, ""),
-    "/approvals": (pages.approvals, ""),
+    "/approvals": (inbox.approvals, "show agent tool rule start before answered"),
     "/decisions": (pages.decisions, f"run {_CALLS}"),
     "/search": (pages.search, f"q kind actor name run about {_PERIOD} before seen"),
     "/limits": (pages.limits, ""),
@@ -49,7 +50,8 @@ _PAGES: dict[str, tuple[Handler, str]] = {
     "/memory/{id:path}": (pages.memory_item, ""),
     "/integrity": (pages.integrity, ""),
     "/stop": (pages.stop, ""),
-    "/status": (pages.status, ""),
+    "/status": (pages.status, "follow"),
+    "/metrics": (metrics.metrics, ""),
     "/{unknown:path}": (pages.not_found, ""),
 }
 
@@ -61,6 +63,7 @@ def create_app(
     hosts: Iterable[str] = (),
     key: Keys | None = None,
     proxy: Proxy | None = None,
+    senders: Sequence[Sender] = (),
 ) -> Starlette:
     """`hosts` are names to answer to besides loopback. `key` replaces the keys trusted here."""
     watch = Watch(trail, key)
@@ -68,7 +71,11 @@ def create_app(
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         watch.start()
+        for sender in senders:
+            sender.start(watch)
         yield
+        for sender in senders:
+            sender.stop()
         watch.stop()
 
     app = Starlette(
@@ -82,6 +89,7 @@ def create_app(
         lifespan=lifespan,
     )
     app.state.trail, app.state.watch = trail, watch
+    app.state.senders, app.state.labels = senders, metrics.Labels()
     return app
 
 

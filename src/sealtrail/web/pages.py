@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
+from itertools import islice
 from typing import Any, NoReturn
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from sealtrail import evidence, gate, views
-from sealtrail.errors import BadInput, Tampered
+from sealtrail.errors import BadInput, SealtrailError, Tampered
 from sealtrail.memory import Memory
-from sealtrail.trail import Record
+from sealtrail.trail import Record, Trail
+from sealtrail.trail.witnesses import COSIGN
 from sealtrail.views import DecisionInfo, Page, RunInfo, Selection
+from sealtrail.views.approvals import describe_approval
 from sealtrail.views.decisions import OUTCOMES, WOULD_DENY
 from sealtrail.views.tree import start_of_part
+from sealtrail.web.actions import NOT_AN_OPERATOR
+from sealtrail.web.inbox import fates
 from sealtrail.web.render import render
 from sealtrail.web.search import at_once, look_back
 from sealtrail.web.site import Show, Visit
@@ -22,7 +28,6 @@ from sealtrail.web.site import Show, Visit
 ROWS = 25
 RUN_RECORDS = 250
 RUN_BYTES = 8 * 2**20
-REQUESTS = 50
 MAX_SKIPPED = 10_000
 COUNTED = 1000
 """How many matches past its page a search counts, at most."""
@@ -38,11 +43,17 @@ def overview(visit: Visit) -> Show:
             "decisions": views.list_decisions(trail, outcome=_FOR_REVIEW, limit=5).items,
         }
         # Guarded functions need no run.
-        shown["latest"] = [] if shown["runs"] else views.list_records(trail, limit=8).items
+        shown["latest"] = [] if shown["runs"] else _latest(trail)
     except Tampered as error:  # The first page that a person sees should say what is wrong.
         visit.watch.condemn(str(error))
         return integrity(visit)
     return Show("overview.html", shown)
+
+
+def _latest(trail: Trail) -> list[Record]:
+    """Cosignatures come every few seconds, and would crowd the rest out."""
+    newest = trail.query(limit=200, newest_first=True)
+    return list(islice((each for each in newest if each.kind != COSIGN), 8))
 
 
 def runs(visit: Visit) -> Show:
@@ -103,12 +114,9 @@ def record(visit: Visit) -> Show:
             raise
         found, proved = stored[0], False
     later = views.list_records(trail, Selection(about=index), limit=ROWS)
-    return Show("record.html", {"record": found, "proved": proved, "later": later, "size": size})
-
-
-def approvals(visit: Visit) -> Show:
-    requests = gate.pending(visit.trail)[:REQUESTS]
-    return Show("approvals.html", {"requests": requests, "read_only": visit.why_read_only()})
+    fate = describe_approval(trail, found) if proved and found.kind == "approval.request" else None
+    shown = {"record": found, "proved": proved, "later": later, "size": size, "fate": fate}
+    return Show("record.html", shown)
 
 
 def decisions(visit: Visit) -> Show:
@@ -197,7 +205,11 @@ def memory_item(visit: Visit) -> Show:
 
 
 def integrity(visit: Visit) -> Show:
-    return Show("integrity.html")
+    witnesses = None
+    with suppress(SealtrailError):  # This page must open however damaged the trail is.
+        visit.watch.require_database()
+        witnesses = visit.trail.witnesses.status()
+    return Show("integrity.html", {"witnesses": witnesses})
 
 
 def stop(visit: Visit) -> Show:
@@ -206,9 +218,11 @@ def stop(visit: Visit) -> Show:
         (each, trail.get(each.index), not each.agent or gate.has_acted(trail, each.agent))
         for each in gate.stops(trail)
     ]
+    read_only = visit.why_read_only()
     agents = [row.name for row in views.usage(trail).agents[:200]]
-    shown = {"in_force": stops, "agents": agents, "read_only": visit.why_read_only()}
-    return Show("stop.html", shown)
+    shown = {"in_force": stops, "agents": agents, "read_only": read_only}
+    cannot_resume = read_only or (None if visit.person.may_resume else NOT_AN_OPERATOR)
+    return Show("stop.html", {**shown, "cannot_resume": cannot_resume})
 
 
 def status(visit: Visit) -> Response:
@@ -221,6 +235,7 @@ def status(visit: Visit) -> Response:
             "waiting": frame["waiting"],
             "stopped": bool(frame["stops"]),
             "badge": render("badge.html", **frame),
+            "fates": fates(visit) if frame["integrity"].status != "missing" else {},
             "banners": render("banners.html", **frame),
         }
     )

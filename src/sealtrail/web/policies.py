@@ -9,24 +9,29 @@ from starlette.exceptions import HTTPException
 from sealtrail import views
 from sealtrail.errors import PolicyError
 from sealtrail.policy import Policy
-from sealtrail.views.policies import policy_record
+from sealtrail.views.policies import policy_record, publications
 from sealtrail.web.site import Show, Visit
 
 ROWS = 25
 
 
 def listing(visit: Visit) -> Show:
-    wanted = views.Selection("policy")
+    wanted = views.Selection(("policy", "policy.publish"))
     page = views.list_records(visit.trail, wanted, limit=ROWS, before=visit.index("before"))
-    return Show("policies.html", {"page": page})
+    return Show("policies.html", {"page": page, "published": publications(visit.trail)})
 
 
 def policy(visit: Visit) -> Show:
-    record = policy_record(visit.trail, visit.request.path_params["digest"])
-    if record is None:
+    trail, digest = visit.trail, visit.request.path_params["digest"]
+    if (record := policy_record(trail, digest)) is None:
         raise HTTPException(404, "The text of that policy is not in this trail.")
-    text = record.content if isinstance(record.content, str) else ""
-    return Show("policy.html", {"record": record, "parts": _parts(text), "matched": {}})
+    matched: dict[str, dict[str, int]] = {}
+    for (rule, outcome), times in sorted(trail.rule_totals().items()):
+        matched.setdefault(rule, {})[outcome] = times
+    published = [each for each in publications(trail) if each.meta.get("policy_digest") == digest]
+    parts = _parts(record.content if isinstance(record.content, str) else "")
+    shown = {"record": record, "parts": parts, "matched": matched, "published": published}
+    return Show("policy.html", shown)
 
 
 @lru_cache(maxsize=4)

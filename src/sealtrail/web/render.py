@@ -24,11 +24,12 @@ _MICROSECOND = timedelta(microseconds=1)
 _SPACES = re.compile("[\xa0\u2009\u202f\u3000]|\r\n")
 _TONES = {
     "good": "intact finished allow allowed approve approved valid",
-    "warn": "flag would_deny waiting paused untrusted incomplete expired withdrawn",
+    "warn": "flag would_deny unused waiting paused untrusted incomplete expired withdrawn",
     "bad": "tampered failed deny denied rejected stopped altered",
-    "busy": "unfinished",
+    "busy": "unfinished released",
 }
 _TONE_OF = {word: tone for tone, listed in _TONES.items() for word in listed.split()}
+_TONE_OF["not started"] = "warn"
 
 
 def render(template: str, **context: object) -> str:
@@ -161,18 +162,19 @@ def _environment() -> Environment:
     environment.filters.update(
         absence=words.absence,
         compact=_compact,
+        cost=words.cost,
         count=count,
         dollars=dollars,
         duration=words.duration,
         excerpt=_excerpt,
         gist=words.gist,
         has_unseen=_has_unseen,
-        verbatim=lambda text: escape(text or ""),
         content_line=words.content_line,
         line=words.line,
         spelled=words.spelled,
         marked=marked,
         message=_message,
+        witnessing=words.witnessing,
         moment=_moment,
         number=_number,
         segment=lambda text: quote(text, safe=""),

@@ -17,6 +17,7 @@ from sealtrail.trail import Problem, Trail, Verdict
 from sealtrail.trail.reading import Keys
 from sealtrail.trail.scan import Progress
 from sealtrail.views import Selection
+from sealtrail.views.approvals import list_approvals
 from sealtrail.views.policies import policies_of_run
 from sealtrail.views.tree import MAX_BYTES
 from sealtrail.web.render import asset, render, title_of
@@ -96,6 +97,7 @@ def _readers(trail: Trail, run: str | None) -> dict[str, Callable[[], object]]:
 
     return {
         "overview": lambda: views.overview(trail),
+        "witnesses": trail.witnesses.status,
         "summary": lambda: trail.summary(run),
         "usage": lambda: views.usage(trail, run),
         "runs": lambda: runs(ROWS),
@@ -104,11 +106,13 @@ def _readers(trail: Trail, run: str | None) -> dict[str, Callable[[], object]]:
         "decisions": lambda: views.list_decisions(
             trail, outcome=("flag", "deny", "would_deny", "approve"), run=run, limit=ROWS
         ),
-        "approvals": lambda: records(kind=("approval.request", "approval.answer")),
+        "approvals": lambda: list_approvals(trail, run=run, limit=ROWS),
         "sources": lambda: records(provenance=("valid", "incomplete")),
         "findings": lambda: evidence.findings(trail, run),
         "policies": policies,
-        "notes": lambda: records(kind=("annotation", "erasure", "stop", "resume")),
+        "notes": lambda: records(
+            kind=("annotation", "erasure", "stop", "resume", "policy.publish")
+        ),
         "loose": lambda: views.Page([]) if run else records(run=""),
     }
 

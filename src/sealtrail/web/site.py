@@ -20,6 +20,7 @@ from sealtrail import gate
 from sealtrail.errors import BadInput, KeyProblem, NoTrail, SealtrailError, Tampered
 from sealtrail.trail import Trail
 from sealtrail.views import NoSuchRun, parse_time
+from sealtrail.views.approvals import open_rows
 from sealtrail.web.render import render, title_of
 from sealtrail.web.shown import any_part_altered, records_in
 from sealtrail.web.tokens import Person
@@ -31,11 +32,22 @@ _FAILURES: list[tuple[type[SealtrailError], int, str]] = [
     (Tampered, 409, "This part of the trail is damaged"),
     (NoTrail, 409, "The trail is no longer there"),
     (gate.NotPending, 409, "That request is no longer open"),
+    (gate.AnswerRefused, 403, "That answer does not count"),
     (NoSuchRun, 404, "There is no such run"),
     (BadInput, 400, "That did not work"),
     (KeyProblem, 403, "This server cannot sign"),
     (SealtrailError, 503, "The trail cannot be read just now"),
 ]
+
+
+def parse_indexes(name: str, text: str) -> list[int]:
+    return [_index(name, each.strip()) for each in text.split(",")]
+
+
+def _index(name: str, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise BadInput(f"`{name}` is the number of a record, not {text[:40]!r}.")
+    return int(text)
 
 
 @dataclass(frozen=True)
@@ -59,9 +71,7 @@ class Visit:
 
     def index(self, name: str) -> int | None:
         text = self.request.path_params.get(name) or self.text(name)
-        if text and not (text.isascii() and text.isdigit() and len(text) < 19):
-            raise BadInput(f"`{name}` is the number of a record, not {text[:40]!r}.")
-        return int(text) if text else None
+        return _index(name, text) if text else None
 
     def number(self, name: str) -> int:
         text = self.text(name) or "0"
@@ -129,11 +139,11 @@ class Visit:
         try:
             if integrity.status != "missing":  # Each read of a database that is down is slow.
                 size, stops = self.trail.size, gate.stops(self.trail)
-                waiting = [request.id for request in gate.pending(self.trail)]
+                waiting = open_rows(self.trail)
         except SealtrailError as error:
             self.watch.take_note(error)
             integrity = self.watch.status()
-        state = size, waiting, integrity.status, int(time.time() / 60)  # Limits ebb with time.
+        state = size, len(waiting), integrity.status, int(time.time() / 60)  # Limits ebb with time.
         return {
             "base": self.request.state.base,
             "path": self.request.scope["path"],

@@ -34,13 +34,18 @@ def inspect(location: TrailArgument, as_json: JsonOption = False) -> None:
 
     with reading(location) as trail:
         view, waiting, stopped = overview(trail), len(pending(trail)), stops(trail)
+        witnesses = trail.witnesses.status()
         if as_json:
             data = as_data(view)
-            gate = {"pending_approvals": waiting, "stops": [stop.to_dict() for stop in stopped]}
+            gate = {
+                "pending_approvals": waiting,
+                "stops": [stop.to_dict() for stop in stopped],
+                "witnesses": [each.to_dict() for each in witnesses],
+            }
             print_json({**data.pop("summary"), **data, **gate})
             return
         screen = Screen()
-        _print_summary(screen, view, waiting, stopped)
+        _print_summary(screen, view, waiting, stopped, list(map(str, witnesses)))
         _print_usage(screen, view.usage)
         if runs := list_runs(trail, limit=_RUNS).items:
             screen.line()
@@ -50,7 +55,9 @@ def inspect(location: TrailArgument, as_json: JsonOption = False) -> None:
         refuse_if_altered(any(run.altered for run in runs))
 
 
-def _print_summary(screen: Screen, view: Overview, waiting: int, stopped: list[Stop]) -> None:
+def _print_summary(
+    screen: Screen, view: Overview, waiting: int, stopped: list[Stop], witnessed: list[str]
+) -> None:
     from sealtrail.cli.listings import tokens, when, work, zoned
     from sealtrail.views.words import duration
 
@@ -76,6 +83,7 @@ def _print_summary(screen: Screen, view: Overview, waiting: int, stopped: list[S
             ("Kinds", _counts(summary["kinds"])),
             ("Actors", _counts(summary["actors"])),
             ("Provenance", _counts(summary["provenance"]) if sourced else None),
+            *(("Witness", sentence) for sentence in witnessed),
             ("Origin", view.origin),
             ("Signer", view.signer),
         ]
@@ -93,7 +101,7 @@ def _counts(counts: Mapping[str, int], most: int = 16) -> str:
 def _print_usage(screen: Screen, usage: Usage) -> None:
     from sealtrail.cli.listings import figure
     from sealtrail.cli.screen import Column
-    from sealtrail.views.words import duration
+    from sealtrail.views.words import cost, duration
 
     calls = {"CALLS": "tool_calls", "FAILED": "tool_errors", "DENIED": "denied"}
     tables = (
@@ -105,13 +113,16 @@ def _print_usage(screen: Screen, usage: Usage) -> None:
     for title, rows, stats in tables:
         if not rows:
             continue
+        priced = "TOKENS" in stats and any(row.stats["cost_micro_usd"] for row in rows)
+        figures = *stats, *["COST"] * priced, "TIME"
         screen.line()
         screen.table(
-            [Column(title, least=16), *(Column(name, right=True) for name in (*stats, "TIME"))],
+            [Column(title, least=16), *(Column(name, right=True) for name in figures)],
             (
                 [
                     (row.name, "bold"),
                     *(figure(row.stats[stat], styles.get(stat, "")) for stat in stats.values()),
+                    *[cost(row.stats) or ("-", "dim")] * priced,
                     duration(row.tool_us + row.model_us or None) or ("-", "dim"),
                 ]
                 for row in rows[:_ROWS]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,13 +14,16 @@ from sealtrail.cli.common import (
     TrailArgument,
     flag,
     open_trail,
+    option,
     print_json,
     say,
 )
+from sealtrail.jsondata import mapping
 from sealtrail.text import utc
 
 if TYPE_CHECKING:
     from sealtrail.gate import Stop
+    from sealtrail.trail import Trail
 
 app = typer.Typer()
 
@@ -44,9 +48,9 @@ def stop(
             if agent and not gate.has_acted(trail, agent):
                 note = f"No agent named {agent!r} has acted on this trail. Check the spelling."
                 say(note, "yellow", stderr=True)
-        stops = gate.stops(trail)
+        stops = _described(trail, gate.stops(trail))
     if as_json:
-        print_json({"stops": [each.to_dict() for each in stops]})
+        print_json({"stops": stops})
     else:
         _show(stops)
 
@@ -54,7 +58,10 @@ def stop(
 @app.command()
 def resume(
     location: TrailArgument,
-    agent: Annotated[str | None, typer.Option(help="Lift only this agent's stop.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Lift only this agent's stops.")] = None,
+    only: Annotated[
+        list[int] | None, option("INDEX", "Lift only this stop, as `stop --status` numbers it.")
+    ] = None,
     by: By = None,
     reason: Reason = "",
     as_json: JsonOption = False,
@@ -63,23 +70,38 @@ def resume(
     from sealtrail import gate
 
     with open_trail(location, write=True) as trail:
-        lifted = gate.resume(trail, agent, by=by, reason=reason)
-        stops = gate.stops(trail)
+        lifted = _described(
+            trail, gate.resume(trail, agent, by=by, reason=reason, only=only or None)
+        )
+        stops = _described(trail, gate.stops(trail))
     if as_json:
-        lists = {"lifted": lifted, "stops": stops}
-        print_json({name: [each.to_dict() for each in found] for name, found in lists.items()})
+        print_json({"lifted": lifted, "stops": stops})
         return
     for each in lifted:
-        say(f"Resumed {each.agent or 'all agents'}.", "green")
-    if agent and stops and not lifted:
-        say(f"Nothing was resumed: {agent} has no stop of its own.", "yellow")
+        still = any(other["agent"] in (None, each["agent"]) for other in stops)
+        verb = "Lifted a stop of" if still else "Resumed"
+        say(f"{verb} {each['agent'] or 'all agents'}.", "green")
+        say(f"  That was stop {each['index']}, by {each['by']}{_because(each)}")
+    if stops and not lifted:
+        why = "no such stop is in force" if only else f"{agent} has no stop of its own"
+        say(f"Nothing was resumed: {why}.", "yellow")
     if stops or not lifted:
         _show(stops)
 
 
-def _show(stops: list[Stop]) -> None:
+def _described(trail: Trail, stops: list[Stop]) -> list[dict[str, Any]]:
+    reasons = (mapping(trail.get(each.index).content).get("reason") for each in stops)
+    return [{**each.to_dict(), "reason": why} for each, why in zip(stops, reasons, strict=True)]
+
+
+def _because(stop: dict[str, Any]) -> str:
+    return f": {stop['reason']}" if stop["reason"] else "."
+
+
+def _show(stops: list[dict[str, Any]]) -> None:
     for each in stops:
-        since = utc(each.time)
-        say(f"Stopped: {each.agent or 'all agents'}, by {each.by}, since {since}.", "red")
+        since = utc(datetime.fromisoformat(each["time"]))
+        say(f"Stopped: {each['agent'] or 'all agents'}, by {each['by']}, since {since}.", "red")
+        say(f"  Stop {each['index']}{_because(each)}")
     if not stops:
         say("Nothing is stopped.")

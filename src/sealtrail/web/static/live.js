@@ -6,6 +6,7 @@ const POLL_MS = 1000;
 const ARMING_MS = 800;
 const SLOW_MS = 3000;
 const PATIENCE_MS = 20000;
+const FOLLOWED = 50;
 const PAGE_ROWS = 25;
 const LIVE = { "X-Live": "1" };
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -105,10 +106,12 @@ function identify(control) {
 
 // A card keeps its place and size for as long as the page is open, so that no other card's
 // button can slide under a click. New ones go last.
-function settle(card, message) {
+function settle(card, { message, final, failed }) {
   card.classList.add("settled");
+  card.classList.toggle("followed", !final);
   $("fieldset", card).disabled = true;
   $("output", card).value = message;
+  $("output", card).classList.toggle("bad", Boolean(failed));
 }
 
 // A card that has just appeared or moved takes no click for a moment.
@@ -118,11 +121,21 @@ function arm(card) {
   pause(ARMING_MS).then(() => buttons.forEach((each) => (each.disabled = false)));
 }
 
+function rearming(change) {
+  const cards = [...page.querySelectorAll(".request:not(.settled)")];
+  const place = (card) => $("form", card).offsetTop;
+  const before = cards.map(place);
+  change();
+  cards.filter((card, n) => place(card) !== before[n]).forEach(arm);
+}
+
 function updateInbox(fresh) {
   const inbox = $("#inbox");
   if (!$("#inbox", fresh)) return; // It cannot be read just now, and the status says why.
   for (const card of inbox.querySelectorAll(".request:not(.settled, .sending)")) {
-    if (!$(`#${card.id}`, fresh)) settle(card, "No longer waiting: answered or expired.");
+    const now = $(`#${card.id}`, fresh);
+    if (now) $(".progress", card).replaceWith($(".progress", now));
+    else settle(card, { message: "No longer waiting." });
   }
   for (const card of fresh.querySelectorAll(".request")) {
     if (document.getElementById(card.id)) continue;
@@ -130,6 +143,13 @@ function updateInbox(fresh) {
     $(".empty", inbox)?.remove();
     inbox.append(card);
   }
+  if (!$("#reach:hover, #reach:focus-within")) $("#reach").replaceWith($("#reach", fresh));
+}
+
+function noteEdits(event) {
+  const form = event.target.form;
+  const changed = [...form.querySelectorAll("textarea")].some((each) => each.value !== each.defaultValue);
+  $(".primary", form).textContent = changed ? "Approve as changed" : "Approve";
 }
 
 // Sends a form in the background, so that its progress and any error show beside its button.
@@ -155,12 +175,11 @@ async function send(event) {
       body: new URLSearchParams(new FormData(form)),
     });
     if (response.status === 401) return say("You are signed out. Nothing was done.", true);
-    const json = response.headers.get("content-type")?.includes("json");
-    if (!json && response.status >= 500) throw new Error("A proxy may have given up.");
-    const { message, settled } = json ? await response.json() : { message: await response.text() };
-    say(message, !response.ok);
-    if (card && settled) {
-      settle(card, message);
+    const refused = response.status < 500 && /plain/.test(response.headers.get("content-type"));
+    const reply = refused ? { message: await response.text() } : await response.json();
+    say(reply.message.replaceAll("`", ""), !response.ok);
+    if (card && reply.settled) {
+      settle(card, response.ok ? reply : { ...reply, final: true, failed: true });
       card.tabIndex = -1;
       card.focus({ preventScroll: true });
     } else if (response.ok && !card) {
@@ -202,10 +221,9 @@ function fill(box, html) {
 }
 
 function showStatus(status) {
-  const top = page.offsetTop;
   fill($("#badge"), status.badge);
   fill($("#banners"), status.banners);
-  if (page.offsetTop !== top) page.querySelectorAll(".request").forEach(arm);
+  for (const [index, fate] of Object.entries(status.fates)) settle($(`[data-index="${index}"]`), fate);
   $("#waiting").dataset.count = status.waiting;
   $("#waiting").textContent = status.waiting < 100 ? status.waiting : "99+";
   $("#switch").classList.toggle("stopped", status.stopped);
@@ -218,19 +236,20 @@ function showUnknown(word) {
 
 async function poll() {
   const signal = AbortSignal.timeout(PATIENCE_MS);
-  const response = await fetch(`${base}/status`, { headers: LIVE, signal });
-  if (response.status === 401) {
+  const follow = [...page.querySelectorAll(".followed")].slice(-FOLLOWED).map((card) => card.dataset.index);
+  const response = await fetch(`${base}/status?follow=${follow}`, { headers: LIVE, signal });
+  if (response.status === 401 || response.status === 403) {
     showUnknown("Signed out");
     return toast("You are signed out.", "Sign in", () => location.reload());
   }
   const status = await response.json();
   const mode = page.dataset.live;
-  showStatus(status);
+  rearming(() => showStatus(status));
   if (document.hidden) return;
   if (mode === "always" || (status.stamp !== document.body.dataset.stamp && /swap|inbox/.test(mode))) {
     const fresh = await fetchPage(location.href);
     document.body.dataset.stamp = status.stamp;
-    if (mode === "inbox") updateInbox(fresh);
+    if (mode === "inbox") rearming(() => updateInbox(fresh));
     else held = fresh.innerHTML === drawn ? null : fresh;
   }
   if (held && !inUse()) draw();
@@ -259,6 +278,7 @@ if (page) {
     });
   }
   $("main").addEventListener("submit", send);
+  $("#inbox")?.addEventListener("input", noteEdits);
   nameZone();
   keepPolling();
   seek();
