@@ -222,7 +222,8 @@ def vacuum(link: Link) -> None:
     """Free dead rows. The server skips, with a warning, tables that the role does not own."""
     schema = f'"{link.address.schema}"'
     # The indexes of records hold no content, so the server may put off reading through them.
-    link.run(Statement(f"VACUUM (TRUNCATE false) {schema}.records"), extra=_SLOW)
+    # Starting parallel workers would take longer than all the rest.
+    link.run(Statement(f"VACUUM (TRUNCATE false, PARALLEL 0) {schema}.records"), extra=_SLOW)
     link.run(
         Statement(f"VACUUM (TRUNCATE false, INDEX_CLEANUP true) {schema}.memories"), extra=_SLOW
     )
