@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 MARK = "[REDACTED]"
 MARK_BYTES = MARK.encode()
@@ -30,8 +30,19 @@ WORD_START = r"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u[0-9a-f]{4}|\\x[0-9a-f]{2}|%[0-9A-
 UNLIKE_A_WORD = r"(?:[0-9]|[!#%^*+@][A-Za-z]|[a-z][A-Z]+[a-z]?[A-Z])"
 
 
+class _CompiledWhenUsed:
+    """Most programs meet no secret, and compiling every pattern would slow their start."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def __getattr__(self, name: str) -> object:
+        method = vars(self)[name] = getattr(re.compile(self._source.encode()), name)
+        return method
+
+
 def compiled(pattern: str) -> re.Pattern[bytes]:
-    return re.compile(pattern.encode())
+    return cast("re.Pattern[bytes]", _CompiledWhenUsed(pattern))
 
 
 OPENING = compiled(r"""(?:Secret(?:Str|Bytes)\()?[brufEN]?(\\{0,15})("{3}|'{3}|["'`])""")
