@@ -11,6 +11,7 @@ os.environ.update(
     CREWAI_DISABLE_TRACKING="true",
     CREWAI_DISABLE_VERSION_CHECK="true",
     CREWAI_TRACING_ENABLED="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
 )
 _crewai_storage = tempfile.TemporaryDirectory(prefix="crewai-")

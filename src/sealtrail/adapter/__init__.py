@@ -3,6 +3,7 @@
 An adapter says what its framework is about to do, and applies the answer. It holds no rules.
 """
 
+from sealtrail.adapter.models import ModelCall, aadmit_model, admit_model
 from sealtrail.adapter.options import AnyPolicy, Keywords, Location, Options
 from sealtrail.adapter.patching import Original, Patches, Releases
 from sealtrail.adapter.recording import record
@@ -11,6 +12,7 @@ from sealtrail.gate import Call, Permit, Task
 from sealtrail.gate.admission import aadmit, admit
 from sealtrail.gate.bodies import arun, run
 from sealtrail.gate.context import OUTSIDE, Context, FrameworkState, current_context
+from sealtrail.gate.prices import Tokens
 from sealtrail.gate.steps import in_thread
 
 __all__ = [
@@ -22,14 +24,18 @@ __all__ = [
     "FrameworkState",
     "Keywords",
     "Location",
+    "ModelCall",
     "Options",
     "Original",
     "Patches",
     "Permit",
     "Releases",
     "Task",
+    "Tokens",
     "aadmit",
+    "aadmit_model",
     "admit",
+    "admit_model",
     "arun",
     "context_for",
     "current_context",

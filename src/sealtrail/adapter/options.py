@@ -18,7 +18,15 @@ from sealtrail.trail import Trail
 Location = str | os.PathLike[str]
 AnyPolicy = Gate | Policy | Published | Location | None
 Recording = Literal["all", "tasks", "steps"]
-_GATE_OPTIONS = ("approver", "approval_timeout", "webhook", "shadow", "timezone")
+_GATE_OPTIONS = (
+    "approver",
+    "approval_timeout",
+    "webhook",
+    "shadow",
+    "timezone",
+    "prices",
+    "self_guard",
+)
 _opened: WeakKeyDictionary[Trail, None] = WeakKeyDictionary()
 
 

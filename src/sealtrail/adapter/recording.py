@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from sealtrail.gate.base import BaseGate
 from sealtrail.gate.context import Context
+from sealtrail.trail import Draft
 
 
 def record(
@@ -18,15 +20,33 @@ def record(
     prompt: Callable[[], object] | None = None,
 ) -> None:
     """Once in each trail. `prompt` gives the content for runs that store prompts."""
-    counted = set()
     with context.recording():
-        for frame in reversed(context.frames):
-            trail, governed, run = frame.gate.log, frame.governed, frame.run
-            if frame.records and (governed is None or governed.records_steps):
-                shown = prompt() if prompt and governed and governed.records_prompts else content
-                links: dict[str, Any] = {"run": run, "task": frame.task and frame.task.id}
-                actor = context.actor or None
-                trail.queue(trail.draft(kind, shown, name=name, meta=meta, actor=actor, **links))
-            elif run and run not in counted:  # A cap on tokens holds where nothing is recorded.
-                run.count(run.trail.draft(kind, meta=meta, run=run))
-            counted.add(run)
+        for gate, draft in drafts_for(context, kind, content, name, lambda _: meta, prompt):
+            gate.log.queue(draft)
+
+
+def drafts_for(
+    context: Context,
+    kind: str,
+    content: object,
+    name: str | None,
+    meta: Callable[[BaseGate], Mapping[str, Any] | None],
+    prompt: Callable[[], object] | None,
+    required: Collection[str] = (),
+) -> Iterator[tuple[BaseGate, Draft]]:
+    """One for each trail that records steps or is `required`. Other runs only count it."""
+    counted = set()
+    for frame in reversed(context.frames):
+        gate, governed, run = frame.gate, frame.governed, frame.run
+        wanted = governed is None or governed.records_steps or gate.trail_id in required
+        if frame.records and wanted:
+            shown = prompt() if prompt and governed and governed.records_prompts else content
+            links: dict[str, Any] = {"run": run, "task": frame.task and frame.task.id}
+            actor = context.actor or None
+            yield (
+                gate,
+                gate.log.draft(kind, shown, name=name, meta=meta(gate), actor=actor, **links),
+            )
+        elif run and run not in counted:  # A cap on tokens holds where nothing is recorded.
+            run.count(run.trail.draft(kind, meta=meta(gate), run=run))
+        counted.add(run)

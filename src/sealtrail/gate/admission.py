@@ -221,6 +221,8 @@ class Admission:
             if not check.gate.is_ready:
                 yield Blocking(check.gate.log.ready)
                 check.gate.is_ready = True
+            if self._call.action != "tool" and check.gate.follows:
+                yield Blocking(check.gate.recent_stops)  # It may need no commit, which would tell.
             check.call.changed = self._call.changed
             check.judge()
             for rule in check.judged.rules:
@@ -322,9 +324,7 @@ class Admission:
         if self._step == "repeat":
             check = deciding[0]
             assert check.decision.repeats is not None
-            permit = Permit(
-                self._context, check.call, check.decision, self._masks(), (), self._turn
-            )
+            permit = Permit(self._context, check.call, check.decision, self._checks, (), self._turn)
             permit.repeated = True
             permit.result = permit.finish(check.record(check.decision.repeats).content)
             return permit
@@ -342,16 +342,12 @@ class Admission:
         last = self._checks[-1]
         approved = [c.decision for c in self._checks if c.decision.outcome == "approve"]
         decision = approved[0] if approved else last.decision
-        return Permit(self._context, last.call, decision, self._masks(), started, self._turn)
-
-    def _masks(self) -> list[str]:
-        enforcing = (check for check in self._checks if not check.shadow)
-        return [rule.mask for check in enforcing for rule in check.decision.rules if rule.mask]
+        return Permit(self._context, last.call, decision, self._checks, started, self._turn)
 
     def _count_unrecorded(self) -> None:
         """A run's statistics include what the runs inside it have recorded in its place."""
         frames = self._context.frames
-        if len(frames) > 1:
+        if len(frames) > 1 and self._call.start:
             recording = {frame.run for frame in frames if frame.records}
             for run in {frame.run for frame in frames} - recording:
                 if run:

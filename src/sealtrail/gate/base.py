@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta, tzinfo
 from datetime import timezone as fixed_zone
+from decimal import Decimal
 from time import monotonic
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
@@ -16,13 +17,16 @@ from sealtrail.gate.approvals.approver import Approver
 from sealtrail.gate.approvals.states import AnyState
 from sealtrail.gate.approvals.webhook import check_webhook
 from sealtrail.gate.no_trail import MemoryTrail
+from sealtrail.gate.own_files import OwnFiles
 from sealtrail.gate.policies import PolicyOnTrail
+from sealtrail.gate.prices import checked as checked_prices
 from sealtrail.trail import Trail
 
 if TYPE_CHECKING:
     from sealtrail.policy import Policy, Published
 
 _LONGEST_WAIT = timedelta(days=366).total_seconds()
+_KEYS_LAST = 1.0  # Seconds until the keys are read again, as one may have been added.
 
 
 class BaseGate:
@@ -38,11 +42,14 @@ class BaseGate:
         webhook: str | None = None,
         shadow: bool = False,
         timezone: tzinfo | str = fixed_zone.utc,
+        prices: Mapping[str, tuple[float | Decimal, float | Decimal]] | None = None,
+        self_guard: bool = True,
     ) -> None:
         if approver is not None and not callable(approver):
             raise BadInput(f"`approver` is a function of the request, not {approver!r:.60}.")
-        if not isinstance(shadow, bool):  # "false", from the environment, would turn the gate off.
-            raise BadInput(f"`shadow` is True or False, not {shadow!r:.60}.")
+        for name, switch in (("shadow", shadow), ("self_guard", self_guard)):
+            if not isinstance(switch, bool):  # "false", from the environment, would count as true.
+                raise BadInput(f"`{name}` is True or False, not {switch!r:.60}.")
         self.trail = trail if trail is None or isinstance(trail, Trail) else Trail(trail)
         self.log: Trail = MemoryTrail() if self.trail is None else self.trail
         """The trail, or what stands in for it."""
@@ -52,6 +59,7 @@ class BaseGate:
         self.webhook = None if webhook is None else check_webhook(webhook)
         self.shadow = shadow
         self.timezone = _zone(timezone)
+        self.prices, self.self_guard = checked_prices(prices), self_guard
         self.follows: str | None = None
         """The name of the published policy, if it uses one."""
         self.policy_on_trail: PolicyOnTrail | None = None
@@ -60,8 +68,12 @@ class BaseGate:
         self.next_sweep = 0.0
         self._names: tuple[set[str], set[str], set[str]] = set(), set(), set()
         self._recent: tuple[float, stop_switch.Entries] = (0.0, {})
+        self._keys: tuple[float, list[str]] = (0.0, [])
+        self.own_files: OwnFiles | None = None
         if policy is not None:
-            self._use(self._load(policy))
+            self._use(loaded := self._load(policy))
+            if self_guard:
+                self.own_files = OwnFiles(self.trail, None if self.follows else loaded.source)
 
     @property
     def policy(self) -> Policy | None:
@@ -126,6 +138,14 @@ class BaseGate:
             self._recent = now + stop_switch.LEASE, entries
         return entries
 
+    def signing_keys(self) -> list[str]:
+        """The secret part of each key that can sign here, to be kept out of results."""
+        until, keys = self._keys
+        if self.trail and self.self_guard and (now := monotonic()) >= until:
+            keys = [key.export().split("+", 4)[-1] for key in self.trail.keys.signers()]
+            self._keys = now + _KEYS_LAST, keys
+        return keys
+
     def has_policy_of(self, other: BaseGate) -> bool:
         def identity(gate: BaseGate) -> object:
             if gate.follows:
@@ -150,6 +170,8 @@ class BaseGate:
         reads_time = self.follows or "time" in self.policy.reads
         return (
             self.has_policy_of(other)
+            and self.self_guard <= other.self_guard
+            and self.prices.items() <= other.prices.items()
             and self.approval_timeout >= other.approval_timeout
             and (not reads_time or self.timezone == other.timezone)
         )

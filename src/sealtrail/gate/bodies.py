@@ -26,8 +26,9 @@ def run(permit: Permit, body: Body, *states: FrameworkState) -> Any:
         with permit.running(*states):
             result = body(permit.args)
     except BaseException as error:
-        permit.fail(error)
-        raise
+        if (seen := permit.fail(error)) is error:
+            raise
+        raise seen from None
     if type(result) in _LAZY:
         return _LAZY[type(result)](permit, lambda _: result, *states)
     return permit.finish(result)
@@ -42,8 +43,9 @@ async def arun(
         with permit.running(*states):
             result = await body(permit.args)
     except BaseException as error:
-        await permit.aend(permit.fail, error)
-        raise
+        if (seen := await permit.aend(permit.fail, error)) is error:
+            raise
+        raise seen from None
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         return _LAZY[type(result)](permit, lambda _: result, *states)
     return await permit.aend(permit.finish, result)
@@ -111,5 +113,5 @@ class _Yielded:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None or isinstance(error, GeneratorExit):
             self._permit.finish({"yielded": self._count, "items": self._items}, replayable=False)
-        else:
-            self._permit.fail(error)
+        elif (seen := self._permit.fail(error)) is not error:
+            raise seen from None

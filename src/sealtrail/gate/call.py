@@ -25,9 +25,9 @@ class Task:
 
 @dataclass(slots=True)
 class Call:
-    """One execution of a tool or a task that has not begun."""
+    """One execution of a tool, a task or a model that has not begun."""
 
-    action: str  # "tool" or "task"
+    action: str  # "tool", "task" or "model"
     actor: str
     name: str
     args: Arguments = field(default_factory=dict)  # As the body will get them.
@@ -37,6 +37,7 @@ class Call:
     delegators: tuple[str, ...] = ()  # Those who handed the work down, outermost first.
     marks: Marks = UNMARKED
     changed: bool = False  # The tool's definition differs from the one first seen.
+    provider: str | None = None  # Of a model.
     via: str | None = None  # The id of the call that delegated this task.
     parent_task: str | None = None
     record: bool = True  # If False, nothing is sealed unless something decided.

@@ -3,7 +3,7 @@
 A live call, `Gate.check`, shadow mode, `policy test` and `policy replay` all call `decide`. They
 differ only in where `facts` come from, and in whether the changes are kept.
 
-    judge      what the policy and the marks say
+    judge      what the policy and the marks say, and the guard on the gate's own files
     decide     that, with the stop switch, earlier calls, limits and people's answers
     next_step  what follows from one gate's decision
     combine    what follows from the decisions of every gate around a call
@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from sealtrail.errors import Denied
@@ -121,6 +122,12 @@ def judge(call: Call, policy: Policy | None, facts: Facts) -> Decision:
             context["delegators"] = list(call.delegators[:depth])
             theirs = _evaluate(call, policy, facts, delegator, context)
             decision = _stricter(decision, theirs, delegator)
+        if call.action == "tool" and not decision.halt and (named := facts.own_file_named()):
+            return decision.refuse(
+                "self", f"The arguments name the gate's own {named}", _self_rule()
+            )
+        if call.action == "model":
+            decision = _for_model(policy, facts, decision)
     if call.marks.irreversible and call.marks.consequential and decision:
         reason = f"This {call.action} is marked consequential and irreversible"
         return replace(decision, outcome="approve", reason=reason, cause="marks", rule=None)
@@ -173,6 +180,24 @@ def _evaluate(
     return Decision(found.outcome, found.reason, "policy", rule, rules, found.halt, "", (found,))
 
 
+def _for_model(policy: Policy, facts: Facts, decision: Decision) -> Decision:
+    """A model call needs no permit. If no rule matches it, nothing has judged it."""
+    budget = next((r for r in decision.rules if r.limit and r.limit.of == "cost"), None)
+    readers = (c.rule for c in policy.clauses if ("usage", "cost") in c.paths)
+    rule = budget or (next(readers, None) if "usage" in policy.reads else None)
+    if rule and decision.outcome != "deny" and not facts.has_price():
+        reason = "A rule reads cost, and this model has no known price. Give one in Gate(prices=)"
+        return decision.refuse("limit", reason, rule)
+    return decision if decision.rules or not decision else Decision("allow", cause="")
+
+
+@cache
+def _self_rule() -> Rule:
+    from sealtrail.policy import Rule
+
+    return Rule(id="sealtrail.self", effect="forbid", condition="", line=0)
+
+
 def _stricter(own: Decision, theirs: Decision, delegator: str) -> Decision:
     rules = tuple(dict.fromkeys(own.rules + theirs.rules))
     evaluations = own.evaluations + theirs.evaluations
@@ -193,7 +218,8 @@ def _charge(
         amount = limits.amount_of(call, rule)
         for key in limits.keys_of(call, rule, agents):
             left = limits.left(rule.limit, facts.used(rule, key))
-            if amount > left:
+            # A model's tokens and cost are charged when it replies, so it needs only some room.
+            if amount > left or (call.action == "model" and not left):
                 denial = judged.refuse(
                     "limit", limits.why_passed(call, rule), rule, f"{left:f} left"
                 )

@@ -21,7 +21,7 @@ class AlreadyRan(Denied):
 class Decision:
     outcome: str  # allow, flag, approve or deny
     reason: str = ""  # Permanent in the trail, so it never quotes an argument.
-    # policy, marks, stop, limit, once, approval, halt, arguments or nested; or else empty.
+    # policy, marks, self, stop, limit, once, approval, halt, arguments or nested; or else empty.
     cause: str = "policy"
     rule: Rule | None = None  # The one that decided.
     rules: tuple[Rule, ...] = ()  # All that matched.

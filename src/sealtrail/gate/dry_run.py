@@ -26,6 +26,10 @@ class _SnapshotFacts(Facts):
     def stop(self) -> str | None:
         return stop_switch.why_stopped(self.stops, self.call.agents) if self.stops else None
 
+    def own_file_named(self) -> str | None:
+        files = self.gate.own_files
+        return files.named_in(self.call.args, lease=stop_switch.LEASE) if files else None
+
     @property
     def log(self) -> Trail:
         # A dry run must not create the trail. One that is not written has nothing to find.

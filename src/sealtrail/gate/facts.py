@@ -16,6 +16,7 @@ from sealtrail.gate.decision import Changes
 from sealtrail.gate.history import history_of
 from sealtrail.gate.limits import Uncountable
 from sealtrail.gate.marks import UNMARKED
+from sealtrail.gate.prices import Tokens, cost_of
 from sealtrail.trail import Record, Trail, Transaction
 
 if TYPE_CHECKING:
@@ -68,6 +69,15 @@ class Facts:
     def stop(self) -> str | None:
         entries = stop_switch.read(self.state)
         return stop_switch.why_stopped(entries, self.call.agents) if entries else None
+
+    def own_file_named(self) -> str | None:
+        """Which of the gate's own files the arguments name."""
+        files = self.gate.own_files
+        return files.named_in(self.call.args) if files else None
+
+    def has_price(self) -> bool:
+        call = self.call
+        return cost_of(self.gate.prices, call.name, call.provider, Tokens()) is not None
 
     def totals_gone(self) -> str | None:
         return accounts.why_gone(self.state, self.call.run) if self.call.run else None

@@ -24,7 +24,8 @@ class Gate(BaseGate):
 
     A call that needs a person goes to `approver`, or else waits for `sealtrail approvals`, for at
     most `approval_timeout` seconds; `webhook` is an address to announce it to. With `shadow`, what
-    the policy says is recorded and not enforced. Policies read the time in `timezone`.
+    the policy says is recorded and not enforced. Policies read the time in `timezone`. `prices`
+    gives models' prices. `self_guard=False` lets tools name the gate's key, policy and trail.
     """
 
     def check(

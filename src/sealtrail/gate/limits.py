@@ -27,6 +27,8 @@ def amount_of(call: Call, rule: Rule) -> Decimal:
     assert rule.limit
     if (of := rule.limit.of) is None:
         return Decimal(1)
+    if call.action == "model":
+        return Decimal(0)
     if (amount := _number(value_at(call.args, of))) is None:
         raise Uncountable(f"Limit {rule.id} adds up `{of}`, which is missing or not a number")
     return max(amount, Decimal(0))
@@ -58,6 +60,8 @@ def why_passed(call: Call, rule: Rule) -> str:
     limit = rule.limit
     assert limit
     what = f"{limit.amount:f} " + (f"in `{limit.of}`" if limit.of else "calls")
+    if call.action == "model" and limit.of:
+        what = f"${limit.amount:f}" if limit.of == "cost" else f"{limit.amount:f} tokens"
     reason = f"This would pass the limit of {what} "
     reason += "in all" if limit.per == "ever" else f"per {limit.per}"
     if limit.by:

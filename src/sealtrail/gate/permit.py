@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.capture import Capture, mask
+from sealtrail.capture import Capture, mask, without_secrets
 from sealtrail.errors import Denied, RecordingFailed, SealtrailError, add_note
 from sealtrail.gate import once
 from sealtrail.gate.call import Call
@@ -21,6 +21,10 @@ from sealtrail.gate.turns import Turn
 from sealtrail.trail import Draft, Run, Trail, Transaction
 from sealtrail.trail.provenance import of_call
 from sealtrail.trail.run import error_content
+
+
+class MaskedError(SealtrailError):
+    """Stands for a tool's error whose message held something that the agent may not see."""
 
 
 class Started(NamedTuple):
@@ -44,12 +48,12 @@ class Permit:
         context: Context,
         call: Call,
         decision: Decision,
-        masks: Sequence[str] = (),
+        checks: Sequence[GateCheck] = (),
         started: Sequence[Started] = (),
         turn: Turn | None = None,
     ) -> None:
         self.context, self.call, self.decision, self.args = context, call, decision, call.args
-        self._masks, self._started, self._turn = masks, started, turn
+        self.checks, self._started, self._turn = checks, started, turn
         self._running = RunningCall(call, decision.outcome == "approve", context.running)
         if call.action != "tool" and context.running:
             context.running.note_model()
@@ -84,8 +88,15 @@ class Permit:
         return Entered(self.inside(*states))
 
     def for_agent(self, result: Any) -> Any:
-        """A result as the agent may see it."""
-        return mask(result, personal="personal" in self._masks) if self._masks else result
+        """A result as the agent may see it: under `@mask`, and without the signing key."""
+        masks = set()
+        for check in self.checks if self.call.action == "tool" else ():
+            if keys := check.gate.signing_keys():
+                result = without_secrets(result, keys)
+            for rule in () if check.shadow else check.decision.rules:
+                if rule.mask:
+                    masks.add(rule.mask)
+        return mask(result, personal="personal" in masks) if masks else result
 
     def finish(
         self,
@@ -110,16 +121,25 @@ class Permit:
                 raise RecordingFailed(message, seen) from error
         return seen
 
-    def fail(self, error: BaseException) -> None:
-        """Record the error. If that fails, the error gets a note and stays the one to raise."""
+    def fail(self, error: BaseException) -> BaseException:
+        """Record the error, and return the one to raise. That is another only if it must be masked.
+
+        If it cannot be recorded, it gets a note.
+        """
         if isinstance(error, Denied) and error.halt and self.call.run:
             self.call.run.halt(error)  # A halt at a gate further in ends this run, too.
+        content = error_content(error)
         try:
             meta = {"error_type": type(error).__name__}
-            self._end("error", error_content(error), meta, None, once.FAILED)
+            self._end("error", content, meta, None, once.FAILED)
         except SealtrailError as problem:
             self.context.fail_closed(problem)
             add_note(error, f"sealtrail could not record this error: {problem}")
+        if isinstance(error, Exception) and not isinstance(error, SealtrailError):
+            seen = self.for_agent(content["message"])
+            if seen != content["message"]:
+                return MaskedError(f"{content['type']}: {seen}")
+        return error
 
     def pause(self) -> None:
         """Record that the body was interrupted, and will be begun again under the same key.

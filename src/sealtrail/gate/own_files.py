@@ -1,0 +1,189 @@
+"""Finds a gate's own key, policy and trail in a tool's arguments.
+
+Any word of any text may be a path, so each is resolved as a shell or a file tool would resolve it.
+A program that builds a path at run time cannot be seen through.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from fnmatch import fnmatch
+from typing import Any
+from urllib.parse import unquote
+
+from sealtrail.errors import SealtrailError
+from sealtrail.fields import fields_of
+from sealtrail.store import open_store
+from sealtrail.trail import Trail
+from sealtrail.trail.keys import home
+
+_SIDE_FILES = ("", "-wal", "-shm", "-journal")
+_LONGEST_PATH = 4096
+_MOST_FOLDERS = 16  # That one call's relative paths are tried in.
+_SETTLED = 20_000_000  # Nanoseconds, after which a folder's time shows every change.
+_SCALARS = frozenset({int, float, bool, type(None)})
+_WORD = re.compile(r"""[^\s;|&<>(),=:'"`@]+""")
+_QUOTED = re.compile(r"""'([^'\n]{1,4096})'|"([^"\n]{1,4096})\"""")
+_DATABASE = re.compile(r"""postgres(?:ql)?://[^\s'"]{1,4096}""")
+_QUOTING = str.maketrans("", "", "'\"\\")
+_is_pattern = re.compile(r"(?=.*[*?\[])(?=.*[./])(?=.*\w\w)").match
+_may_hide_a_name = re.compile(r"""[/~$%*?\[\\'"]""").search
+
+
+class OwnFiles:
+    def __init__(self, trail: Trail | None, policy_source: str | None) -> None:
+        self._home = os.path.realpath(trail.keys.home if trail else home())
+        self._files: dict[str, str] = {}  # What each is, by its real path.
+        self._database = None
+        if trail and os.path.isabs(trail.store.identity):
+            path = os.path.realpath(trail.store.identity)
+            self._files = {path + ending: "trail" for ending in _SIDE_FILES}
+        elif trail:
+            self._database = trail.store.identity
+        if policy_source and os.path.isfile(path := os.path.expanduser(policy_source)):
+            self._files[os.path.realpath(path)] = "policy"
+        self._listed: object = None
+        self._fresh_until = 0.0
+        self._names: tuple[str, ...] = ()
+
+    def named_in(self, args: Mapping[str, Any], *, lease: float = 0) -> str | None:
+        """Which of them the arguments name. A look at the working folder lasts `lease` seconds."""
+        texts = []
+        for value in args.values():
+            if type(value) is str:
+                texts.append(value)
+            elif type(value) not in _SCALARS:
+                texts += _texts_in(value)
+        if not texts:
+            return None
+        if not lease or time.monotonic() >= self._fresh_until:
+            self._list_names()
+            self._fresh_until = time.monotonic() + lease
+        joined = "\n".join(texts)
+        if not _may_hide_a_name(joined):
+            folded = joined.lower()
+            for name in self._names:
+                if name in folded:
+                    break
+            else:
+                return None
+        return self._search(texts, joined)
+
+    def _list_names(self) -> None:
+        """Learn the bare names that lead to them: their own, and links in the working folder."""
+        with suppress(OSError):
+            status = os.stat(".")
+            if (version := (status.st_ino, status.st_mtime_ns)) == self._listed:
+                return
+            inodes = {found.st_ino for found in map(_status, self._files) if found}
+            with os.scandir() as entries:
+                links = [e.name for e in entries if e.is_symlink() or e.inode() in inodes]
+            names = [
+                *filter(self._what_is, links),
+                *map(os.path.basename, [*self._files, self._home]),
+            ]
+            folded = {name.lower() for name in names}
+            self._names = tuple(n for n in folded if not any(o != n and o in n for o in folded))
+            self._listed = version if time.time_ns() - status.st_mtime_ns > _SETTLED else None
+
+    def _search(self, texts: list[str], joined: str) -> str | None:
+        for url in set(_DATABASE.findall(joined)) if self._database else ():
+            with suppress(SealtrailError):
+                if open_store(url).identity == self._database:
+                    return "trail"
+        for path in (*self._files, self._home):  # Such a path may have spaces.
+            if " " in path and re.search(rf"{re.escape(path)}(?![\w.-])", joined):
+                return self._what_is(path)
+        folders, exists = [""], _Exists()
+        for word in _words(texts, joined):
+            names = "/" in word or any(name in word.lower() for name in self._names)
+            for folder in folders[:1] if os.path.isabs(word) else folders.copy():
+                path = os.path.join(folder, word)
+                if _is_pattern(word) and (what := self._matched_by(path)):
+                    return what
+                if names and (".." in word or exists.at_start(folder, word)):
+                    if what := self._what_is(path) or self._what_is(os.path.normpath(path)):
+                        return what
+                    if len(folders) < _MOST_FOLDERS and os.path.isdir(path):
+                        folders.append(path)  # As after `cd`, or in a `cwd` argument.
+        return None
+
+    def _what_is(self, path: str) -> str | None:
+        with suppress(OSError, ValueError):
+            real = os.path.realpath(path)
+            if real == self._home or real.startswith(self._home + os.sep):
+                return "key folder"
+            if real in self._files:
+                return self._files[real]
+            status = os.stat(real)  # A hard link, or another letter case.
+            for own, what in (*self._files.items(), (self._home, "key folder")):
+                if (theirs := _status(own)) and os.path.samestat(status, theirs):
+                    return what
+        return None
+
+    def _matched_by(self, pattern: str) -> str | None:
+        parts = os.path.abspath(pattern).split(os.sep)
+        for own, what in (*self._files.items(), (self._home, "key folder")):
+            wanted = own.split(os.sep)
+            long_enough = len(parts) == len(wanted) or (
+                own == self._home and len(parts) > len(wanted)
+            )
+            if long_enough and all(map(fnmatch, wanted, parts)):
+                return what
+        return None
+
+
+class _Exists(dict[str, bool]):
+    """Most words with a slash are no paths, which their first part is enough to show."""
+
+    def at_start(self, folder: str, word: str) -> bool:
+        start = os.path.join(folder, word[: word.find("/", 1)] if "/" in word[1:] else word)
+        if start not in self:
+            self[start] = "/" not in word or os.path.lexists(start)
+        return self[start]
+
+
+def _words(texts: list[str], joined: str) -> Iterator[str]:
+    """Whatever may be a path: absolute ones first, as the others may be relative to them."""
+    whole = [text.strip() for text in texts if len(text) <= _LONGEST_PATH]
+    found = [*whole, *(one or other for one, other in _QUOTED.findall(joined))]
+    for form in {joined, unquote(os.path.expandvars(joined)), joined.translate(_QUOTING)}:
+        found += _WORD.findall(form)
+    words: dict[str, None] = {}
+    for word in dict.fromkeys(found):
+        if len(word) <= _LONGEST_PATH and "\0" not in word:
+            if word.startswith("///"):  # A URL's path, which some read as relative.
+                words[word[3:]] = None
+            for form in (word, word.rstrip(".!?]}").lstrip("[{")):
+                words[os.path.expanduser(form) if form.startswith("~") else form] = None
+    words.pop("", None)
+    return iter(sorted(words, key=lambda word: not os.path.isabs(word)))
+
+
+def _texts_in(value: object) -> list[str]:
+    texts, ahead, seen = [], [value], {}
+    while ahead:
+        value = ahead.pop()
+        if isinstance(value, str):
+            texts.append(str.__str__(value))
+        elif isinstance(value, os.PathLike) or (
+            isinstance(value, bytes) and len(value) <= _LONGEST_PATH
+        ):
+            texts.append(os.fsdecode(value))
+        elif type(value) not in _SCALARS and id(value) not in seen:
+            seen[id(value)] = value
+            if (fields := fields_of(value)) is not None:
+                ahead += [*fields.values(), *fields]
+            elif isinstance(value, list | tuple | set | frozenset):
+                ahead += value
+    return texts
+
+
+def _status(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        return os.stat(path)
+    return None

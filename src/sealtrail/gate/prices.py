@@ -1,0 +1,69 @@
+"""What a model call costs, in US dollars."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from sealtrail.errors import BadInput
+
+Prices = Mapping[str, tuple[Decimal, Decimal]]
+"""By model: dollars for a million tokens of input, and of output."""
+
+
+class Tokens(NamedTuple):
+    """As the provider reported them. `input` includes those read from or written to its cache."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+def checked(prices: Mapping[str, tuple[float | Decimal, float | Decimal]] | None) -> Prices:
+    example = '{"gpt-4o": (2.5, 10)}, in dollars for a million tokens of input and of output'
+    try:
+        found = {m: (Decimal(str(i)), Decimal(str(o))) for m, (i, o) in (prices or {}).items()}
+    except (AttributeError, InvalidOperation, TypeError, ValueError):
+        raise BadInput(f"`prices` is like {example}.") from None
+    if not all(price.is_finite() and price >= 0 for pair in found.values() for price in pair):
+        raise BadInput(f"A price is a number from 0, as in {example}.")
+    return found
+
+
+def cost_of(prices: Prices, model: str, provider: str | None, tokens: Tokens) -> Decimal | None:
+    """By the gate's own prices, or else by those that genai-prices bundles. None if unknown."""
+    names = model, f"{provider}/{model}", model.partition("/")[2]
+    if own := next((prices[name] for name in names if name in prices), None):
+        return (own[0] * tokens.input + own[1] * tokens.output) / 1_000_000
+    listed = _listed_as(model, provider)
+    return None if listed is None else _bundled(*listed, tokens)
+
+
+@lru_cache(maxsize=256)
+def _listed_as(model: str, provider: str | None) -> tuple[str, str | None] | None:
+    prefix, _, rest = model.partition("/")
+    for listed in (
+        [(model, provider), (rest, prefix), (model, None)] if find_spec("genai_prices") else []
+    ):
+        with suppress(LookupError):
+            if listed[0]:
+                _bundled(*listed, Tokens())
+                return listed
+    return None
+
+
+def _bundled(model: str, provider: str | None, tokens: Tokens) -> Decimal:
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(
+        input_tokens=max(tokens.input, tokens.cache_read + tokens.cache_write),
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+    )
+    return calc_price(usage, model, provider_id=provider).total_price
