@@ -3,6 +3,7 @@
 An adapter says what its framework is about to do, and applies the answer. It holds no rules.
 """
 
+from sealtrail.adapter.defaults import govern_process, options_for
 from sealtrail.adapter.models import ModelCall, aadmit_model, admit_model
 from sealtrail.adapter.options import AnyPolicy, Keywords, Location, Options
 from sealtrail.adapter.patching import Original, Patches, Releases
@@ -39,8 +40,10 @@ __all__ = [
     "arun",
     "context_for",
     "current_context",
+    "govern_process",
     "governing",
     "in_thread",
+    "options_for",
     "record",
     "run",
     "run_to_join",

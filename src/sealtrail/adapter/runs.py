@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from sealtrail.adapter.defaults import missing_from
 from sealtrail.adapter.options import Options
 from sealtrail.adapter.threads import follow_threads
 from sealtrail.errors import Denied, RecordingFailed
@@ -29,6 +30,18 @@ class FrameworkRun(GovernedRun):
         content: object = None,
     ) -> None:
         frameworks.follow()
+        metadata, process = options.metadata, missing_from(outer)
+        self.around: FrameworkRun | None = None
+        """The same work as a run on the process's trail, if that is another trail."""
+        if process and process is not options:
+            if process.gate.trail_id == options.gate.trail_id:
+                outer = outer.with_frame(Frame(process.gate, None))
+                metadata = {**metadata, **process.metadata}
+            else:
+                self.around = FrameworkRun(
+                    process, outer, framework, name=name, inputs=inputs, content=content
+                )
+                outer = self.around.context
         meta: dict[str, Any] = {"framework": framework}
         if inputs is not None:
             meta["input_keys"] = sorted(map(str, inputs))
@@ -36,12 +49,15 @@ class FrameworkRun(GovernedRun):
         if parent := next(filter(None, reversed(parents)), None):
             meta["parent_run"] = parent.id
         name = options.name or name or framework
-        run = options.trail.run(name, options.metadata, content=content, meta=meta, inputs=inputs)
+        run = options.trail.run(name, metadata, content=content, meta=meta, inputs=inputs)
         super().__init__(options.gate, run)
         self.options, self.framework = options, framework
         self.records_tasks = options.record != "steps"
         self.records_steps = options.record != "tasks"
         self.records_prompts = options.prompts
+        if process:  # The program has no `with` block to keep its threads inside.
+            follow_threads()
+            self.follows_threads = True
         self.context = outer.with_frame(Frame(self.gate, run, self))
         """The context of the code inside it."""
         self.output: Any = None
@@ -52,6 +68,13 @@ class FrameworkRun(GovernedRun):
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Seals run.start; after the block, run.end or run.error, and then any manifest."""
+        with self.around.opened() if self.around else nullcontext(), self._attested():
+            yield
+            if self.around:
+                self.around.run.result = self.run.result
+
+    @contextmanager
+    def _attested(self) -> Iterator[None]:
         options, run = self.options, self.run
 
         def output() -> Any:
