@@ -103,8 +103,8 @@ def answer_note(answer: Record, limit: int = 240) -> str:
     content, roles = mapping(answer.content), ", ".join(texts(answer.meta, "roles"))
     edits = line(mapping(content.get("args")), limit)
     note = line(word(content, "reason") or absence(answer) or "", limit)
-    parts = roles and f"({roles})", edits and f"with {edits}", note
-    return " ".join(filter(None, parts))
+    parts = roles and f"as {roles}", edits and f"with {edits}", note
+    return " · ".join(filter(None, parts))
 
 
 def witnessing(witnessed: dict[str, bool]) -> str:
@@ -124,8 +124,10 @@ def gist(record: Record, limit: int = 240) -> str:
         parts = [shadow, grounds(word(meta, "policy"), word(meta, "reason"))]
     elif kind == "approval.answer":
         verdict = word(meta, "verdict")
-        verdict = "approved, short of enough approvals," if verdict == "partial" else verdict
-        parts = [verdict, (by := word(meta, "by")) and f"by {by}", answer_note(record, limit)]
+        verdict = "approved in part" if verdict == "partial" else verdict
+        parts = [verdict, (by := word(meta, "by")) and f"by {by}"]
+        if note := answer_note(record, limit):
+            parts.append(f"· {note}")
     elif kind == "policy.publish":
         digest, by = word(meta, "policy_digest") or "", word(meta, "by")
         parts = [f"the text {digest[:12]}", by and f"by {by}"]

@@ -139,7 +139,9 @@ def _excerpt(record: Record, sought: str) -> Markup | None:
     """The place in a record that a search found."""
     pattern = re.compile(re.escape(sought), re.IGNORECASE)
     source = record.provenance and list(record.provenance.to_dict().values())
-    for text in _texts([record.content, record.meta, source]):
+    named = pattern.search(f"{record.name} {record.actor}")  # Then the row shows it already.
+    rest = [] if named else [record.meta, source]
+    for text in _texts([words.gist(record, 160), record.content, rest]):
         if found := pattern.search(text):
             start, end = found.span()
             before = ("…" if start > 60 else "") + text[max(start - 60, 0) : start]
