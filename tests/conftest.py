@@ -5,7 +5,7 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-# CrewAI reads these when it is imported.
+# The frameworks read these when they are imported.
 os.environ.update(
     CREWAI_DISABLE_TELEMETRY="true",
     CREWAI_DISABLE_TRACKING="true",
@@ -13,6 +13,8 @@ os.environ.update(
     CREWAI_TRACING_ENABLED="false",
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
 _crewai_storage = tempfile.TemporaryDirectory(prefix="crewai-")
 os.environ["CREWAI_STORAGE_DIR"] = _crewai_storage.name

@@ -58,7 +58,7 @@ class FrameworkRun(GovernedRun):
         if process:  # The program has no `with` block to keep its threads inside.
             follow_threads()
             self.follows_threads = True
-        self.context = outer.with_frame(Frame(self.gate, run, self))
+        self.context: Context = outer.with_frame(Frame(self.gate, run, self))
         """The context of the code inside it."""
         self.output: Any = None
         """What the framework returned, if that is more than `run.result`."""

@@ -23,6 +23,10 @@ class Tokens(NamedTuple):
     cache_read: int = 0
     cache_write: int = 0
 
+    def with_total(self, total: int | None) -> Tokens:
+        """Some providers count thinking only in the total. It is billed as output."""
+        return self._replace(output=max(self.output, (total or 0) - self.input))
+
 
 def checked(prices: Mapping[str, tuple[float | Decimal, float | Decimal]] | None) -> Prices:
     example = '{"gpt-4o": (2.5, 10)}, in dollars for a million tokens of input and of output'
