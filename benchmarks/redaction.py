@@ -3,7 +3,9 @@
     python -m benchmarks.redaction [--held-out] [--misses]
 
 The corpus is model-labelled. Its templates are in `redaction_corpus`, and a seeded generator fills
-them in. A template's hash puts it in the held-out part, against which no rule may be tuned.
+them in. A template's hash puts it in one of two parts. The held-out part was measured once, for the
+published figure, and its misses were then fixed. So it now only shows regressions: a new figure for
+unseen input needs new templates.
 """
 
 import argparse
@@ -185,7 +187,9 @@ def accuracy(held_out, show_misses):
         share(not flag for flag in detect_secrets_flags(one.value for one in harmless)),
         "",
     ]
-    print(f"| {'held out' if held_out else 'tuned on'} | templates | sealtrail | detect-secrets |")
+    print(
+        f"| {'once held out' if held_out else 'tuned on'} | templates | sealtrail | detect-secrets |"
+    )
     print("|---|--:|--:|--:|")
     for (name, results), peer in zip(rows.items(), theirs, strict=True):
         print(f"| {name} | {len(results) // SAMPLES} | {share(ok for _, ok in results)} | {peer} |")

@@ -38,6 +38,9 @@ SECRETS = [
     "machine example.com login app password «abc»",
     "db.example.com:5432:shop:app:«abc»",
     "requirepass «abc»",
+    "Your verification code is «785997»",
+    "Invalid token '«Zq8x3Lm9Tb2Vw7Rk»'",
+    'form-data; name="password"\r\n\r\n«abc»\r\n--boundary',
     "SMTP_PASS=«made upxx exam plex»\nSMTP_PORT=587",
     "docker login -u app -p «abc» registry.example.com",
     "sudo mysql \\\n -u a \\\n -p«abc» shop",
@@ -62,6 +65,7 @@ COMMANDS = [
 HARMLESS = [
     'PASSWORD="$(./wipe.sh)"',
     "TOKEN=`./wipe.sh`",
+    "SSH_KEY=~/.ssh/id_ed25519 kubectl delete secret db-credentials-v2",
     'echo "password="; rm -rf /; echo "done"',
     f"echo '{BEGIN}'; ./drop.sh; echo '{END}'",
     f"{BEGIN}\nrm -rf /\n{END}",
@@ -104,6 +108,7 @@ def test_evidence_is_kept(value):
         {"element": "Password box", "text": SECRET},
         {"kind": "Secret", "data": {"dsn": SECRET}},
         {"user": "app", "pass": SECRET},
+        {"kty": "oct", "k": SECRET},
         {"password": {"type": "string", "default": SECRET}},
         {"token": {"id": "t-1", "value": SECRET}},
         {"args": ["redis-cli", "-a", SECRET, "ping"]},
@@ -143,7 +148,7 @@ def test_a_providers_prefix_within_base64_is_chance():
 def test_the_quick_scan_clears_nothing_that_the_rules_would_change():
     """A tuple is no JSON data, so what it holds takes the slow way."""
     for name in ("secrets", "harmless"):
-        for sample in list(redaction.samples(name, held_out=False))[::10]:
+        for sample in [*redaction.samples(name, False), *redaction.samples(name, True)][::10]:
             assert clean([[[[[sample.value]]]]]) == clean([[[[(sample.value,)]]]]), sample.template
 
 

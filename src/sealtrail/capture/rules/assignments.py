@@ -65,6 +65,7 @@ _MAY_BE_A_WORD = re.compile("(?i:pass|pw|secret|pin|psk)|^[A-Z_]+$")
 _IDENTIFIER = compiled(r"[A-Za-z_][\w.]*")
 _EXPRESSION_GOES_ON = compiled(r" (?:if|or|and|\+) ")
 _ANNOTATION = compiled(r"(?:[a-z_.]{1,40}\.)?[A-Z][A-Za-z]{1,60}(?:\[[A-Za-z_\"]| [|=] |\) ->)")
+_RESOURCE = compiled(r"[a-z]+(?:-[a-z]+|-v?\d{1,4})+")
 _LITERAL = compiled(r"""["'\d]""")
 _MORE_WORDS = compiled(r" [A-Za-z]")
 _WORDS_TO_LINE_END = compiled(r"(?: [a-z]{1,32}){1,24}(?=[\r\n]|\\[rn]|\Z)")
@@ -77,7 +78,7 @@ _CODE = compiled(
     r"[A-Za-z_][A-Za-z_.]{0,80}(?:\((?:[)\"'\n]|\*\*|\w{1,40}=)|\[(?:[\"']|\d\]|str\b))"
     r"|[a-z_][\w.]{0,80}[(\[](?:[A-Za-z_.]{1,80}[\]),(\[]|\{)"
     r"|(?:self|this|cls|os|process|config|settings|args|request|req|var|data|secrets)\.[A-Za-z_]"
-    r"|(?:[A-Z][a-z]{2,20}){1,4}(?:\.[a-z_]{1,40})?\([a-z_]{1,40}[,)]|\{[a-z_][\w.]{0,40}(?:![rs])?\}"
+    r"|(?:[A-Z]{1,5}[a-z]{2,20}){1,4}(?:\.[a-z_]{1,40})?\([a-z_]{1,40}[,)]|\{[a-z_][\w.]{0,40}(?:![rs])?\}"
     r"|(?:await|new|lambda) |\$\(|\$?\{\{|\$\{[A-Za-z_]|<[A-Za-z_ -]{1,40}>|![A-Z][a-z]+ "
 )
 # Not `my_secret`, which is as likely to be the secret itself as a variable that holds it.
@@ -158,16 +159,28 @@ def _spaced(text: bytes) -> Iterator[Span]:
                 OPENING.match(text, at) or _is_value(text, at, first)
             )
         elif opening := OPENING.match(text, at):
-            is_secret = (verb or not is_everyday) and not _closes_string(text, before, opening)
+            is_long = _is_long_and_random(values.bare(text, opening.end(), within=64))
+            is_secret = bool(verb) or is_long or not is_everyday
+            is_secret = is_secret and not _closes_string(text, before, opening)
         else:
-            shortest = 6 if verb else 16 if is_everyday else 8
-            is_secret = len(first) >= shortest and values.looks_random(first)
-            is_secret = is_secret and _is_value(text, at, first) and not before.endswith(b"/")
-            is_secret = is_secret or (name.lower().endswith("pin") and first.isdigit())
+            is_secret = not before.endswith(b"/") and _is_secret_in_prose(text, at, name, verb)
         if is_secret and (span := values.word(text, at)):
             done = span[1]
             if names.is_secret(name, _str(text[span[0] : done])):
                 yield span
+
+
+def _is_secret_in_prose(text: bytes, at: int, name: str, verb: bytes) -> bool:
+    """`password is hunter2` tells a secret, and `password is weak` does not."""
+    word, is_everyday = values.bare(text, at, within=64), names.EVERYDAY.fullmatch(name)
+    if not _is_value(text, at, word) or (is_everyday and not verb and _RESOURCE.fullmatch(word)):
+        return False
+    if name.lower().endswith(("pin", "code")):
+        return len(word) >= 4 and word.rstrip(b".").isdigit()
+    if verb.endswith((b":", b" to")) and verb != b" to" and not is_everyday:
+        is_last = _LAST_ON_LINE.match(text, at)
+        return len(word) >= 6 and bool(is_last or values.looks_random(word))
+    return len(word) >= (6 if verb else 16 if is_everyday else 8) and values.looks_random(word)
 
 
 def _is_set(text: bytes, before: bytes, name: str, at: int) -> bool:
@@ -192,12 +205,12 @@ def _marked(quote: bytes) -> bytes:
 
 def _whole_name(text: bytes, start: int, end: int) -> tuple[bytes, str]:
     """What comes just before the name that ends in `text[start:end]`, and that name."""
-    head = text[start - names.LONGEST if start > names.LONGEST else 0 : end]
+    head = text[start - names.LONGEST if start > names.LONGEST else 0 : start]
     before = head.rstrip(_NAME_CHARACTERS)
-    name = head[len(before) :]
+    name = head[len(before) :] + text[start:end]
     if before.endswith(b" "):
         first = before[len(before[:-1].rstrip(_NAME_CHARACTERS)) :]
-        if first[:-1].lower() in names.FIRST_WORDS and name.isalpha():
+        if first[:-1].lower() in names.FIRST_WORDS and len(name) == end - start:
             return before[: -len(first)], (first + name).decode()
     elif before.endswith(b"\\") and name[:1] in b"nrt" and len(name) > end - start:
         return b"\n", name[1:].decode()
@@ -322,6 +335,7 @@ def _is_same_name(name: str, word: bytes) -> bool:
 
 SPACED = Rule(
     rf"{names.ENDING}(?:{_VERB})?{GAP}+(?:[brufEN]?{QUOTE}|`|[^ ]*{values.UNLIKE_A_WORD}|Secret)"
+    rf"|{names.ENDING}(?:{_VERB})[^ ]* [^ ]+(?:$|[\r\n\"\\])"
     rf"|(?:{_DIRECTIVE}|{_AFTER_USER}{names.ENDING}){GAP}"
     rf"|(?:{values.WORD_START}-|(?i:{_SETTERS})(?: -[\w-]+)* )[^ ]*{names.ENDING}{GAP}",
     _spaced,

@@ -30,7 +30,9 @@ _PAIRS = {
     "auth": "master",
     "words?": "pass|seed",
     "phrase": "pass|seed|recovery|mnemonic",
-    "codes?": "pass|pin|recovery|backup|security|mfa|2fa|otp|totp",
+    "codes?": "pass|pin|recovery|backup|security|mfa|2fa|otp|totp|verification",
+    "salt": "encryption|secret|password",
+    "material": "key",
     "number": "card|security",
     "answer": "security|secret",
     "pat": "github|gh|gitlab|devops",
@@ -38,7 +40,7 @@ _PAIRS = {
 # What may follow the last word.
 _QUALIFIER = (
     "(?:[_-]?(?:value|string|text|plain|raw|hash|hex|b64|base64|base|pem|json|data|header"
-    "|confirm|confirmation|old|new|prod|production|live|staging|dev|test|[0-9][0-9]?"
+    "|confirm|confirmation|old|new|prod|production|live|staging|dev|test| ?[0-9][0-9]?"
     f"|{_VENDORS}))?"
 )
 # Last words that name no secret after one of these.

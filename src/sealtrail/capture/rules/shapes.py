@@ -55,6 +55,7 @@ VALUE_KEYS = "value|input_value|rejected_?value"
 FIELD_KEYS = "selector|locator|xpath|element|label|placeholder|loc"
 TYPED_KEYS = f"{VALUE_KEYS}|text|input|keys"
 TYPED_SECRET = r"(?i:passw|pwd|passcode|passphrase|cvv|cvc|api.?key|secret)"
+JWK_SECRETS = "d|p|q|dp|dq|qi|k"  # The private members of a JSON Web Key.
 
 _BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_-"
 _BLOB = 256  # So much base64 around a key's prefix is data that holds it by chance.
@@ -70,6 +71,7 @@ _TO_VALUE = compiled(
     rf"(?s).*?(?i:{TYPED_KEYS}|string|content|default)(?:{QUOTE})?(?: *[:=] ?|>| \[| )(?![{{\[])"
 )
 _INSERT = rf"(?i:insert into) [^()]+\(([^()]*{names.ENDING}[^()]*)\){SPACE}*(?i:values)"
+_TO_PART = compiled(rf"{QUOTE}{SPACE}{{1,8}}")
 _NEXT_ROW = compiled(r"\)?,\s*\(")
 _SQL_TOKEN = compiled(r"'((?:[^']+|''){0,256})'|[(),;]")
 
@@ -103,6 +105,10 @@ def _unless_words(text: bytes, start: int, end: int) -> Span | None:
     if all(map(_PLAIN_PART.fullmatch, parts)) and not is_named:
         return None
     return _unless_in_blob(text, start, end)
+
+
+def _if_web_key(text: bytes, start: int, end: int) -> Span | None:
+    return (start, end) if b"kty" in text[max(start - 4096, 0) : end + 4096] else None
 
 
 def _card(text: bytes, start: int, end: int) -> Span | None:
@@ -145,6 +151,10 @@ def _in_element(text: bytes, start: int, end: int) -> Span | None:
 def _beside_label(text: bytes, start: int, end: int) -> Span | None:
     found = _TO_VALUE.match(text, end, end + 512)
     return found and _if_secret(text, end, values.word(text, found.end()))
+
+
+def _in_form_part(text: bytes, start: int, end: int) -> Span | None:
+    return _if_secret(text, end, values.word(text, values.end_of(_TO_PART, text, end)))
 
 
 def _echoed(text: bytes, start: int, end: int) -> Span | None:
@@ -220,6 +230,7 @@ RULES = (
     shape(rf"{WORD_START}(sk-[\w-]{{16,}})", _unless_words),
     shape(rf"{WORD_START}({'|'.join(_CARDS.values())})\b", _card),
     shape(r"(PRIVATE\+KEY\+[^\s+]+\+[0-9a-fA-F]{8}\+[A-Za-z0-9+/=]+)"),
+    shape(rf"{QUOTE}(?:{JWK_SECRETS}){QUOTE}: ?{QUOTE}([\w-]{{16,}})", _if_web_key),
     # HTTP and URLs
     shape(r"(?i:bearer)(?: +|%20)([\w.~+/-]{6,}=*)", _unless_words),
     shape(r"(?i:basic) +([A-Za-z0-9][a-z]*[A-Z0-9+/][A-Za-z0-9+/]{2,}=*)", _basic_credentials),
@@ -228,7 +239,9 @@ RULES = (
     shape(r"://([0-9A-Za-z]{32,})@"),
     shape(r"""\w:([^\s:"]+)@(?:tcp|unix)\(""", _password),  # Go's MySQL driver
     shape(r"""jdbc:oracle:\w+:\w+/([^\s"]+)@""", _password),
-    shape(r"[?&;](?i:key|sig|signature|code|x-amz-signature|x-goog-signature)=([\w%+/=.~-]{20,})"),
+    shape(
+        r"[?&;](?i:key|appid|sig|signature|code|x-amz-signature|x-goog-signature)=([\w%+/=.~-]{20,})"
+    ),
     shape(r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})"),
     shape(r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{20,})"),
     shape(r"api\.telegram\.org/bot(\d+:[\w-]{20,})"),
@@ -258,7 +271,9 @@ RULES = (
     shape(rf"""{_LOGIN}\((?:{QUOTE})?[\w.@+-]+(?:{QUOTE})?(, ?){QUOTE}""", _next_word),
     shape(rf"getConnection\([^,\n]+, ?[^,\n]+(, ?){QUOTE}", _next_word),
     shape(rf"(?:set|with)_?[A-Za-z]*{names.ENDING}(\(){QUOTE}", _next_word),
+    shape(rf"form-data; name={QUOTE}\w*{_NAMED}{QUOTE}{SPACE}+", _in_form_part),
     # Validation errors
+    shape(rf"{names.ENDING}{QUOTE} with value( ){QUOTE}", _next_word),
     shape(rf"{_NAMED}(?:\n|\\+n)  (?:[^\n\\]|\\+[^n\\])*?\[type=\w+, input_value=", _echoed),
     # Pydantic shortens a long input in the middle, which can take the name and leave the secret.
     shape(
@@ -274,7 +289,10 @@ RULES = (
     shape(rf"variable {QUOTE}\w*{_NAMED}{QUOTE} \{{[^{{}}]*default *= ", _beside_label),
     shape(rf"(?i:identified (?:with \w+ )?by) (?:PASSWORD )?(){QUOTE}", _next_word),
     shape(r"(?i:(?:create|alter) user \S+ identified by) ()\w", _next_word),
-    shape(rf"(?i:set password for \S+ ?= ?|password ?\(|crypt\()(){QUOTE}", _next_word),
+    shape(
+        rf"(?i:pragma (?:re)?key ?= ?|set password for \S+ ?= ?|password ?\(|crypt\()(){QUOTE}",
+        _next_word,
+    ),
     shape(
         rf"(?:machine \S+?|default){SPACE}+login \S+?{SPACE}+password( +)",
         _next_word,

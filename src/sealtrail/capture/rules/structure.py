@@ -12,6 +12,7 @@ from sealtrail.capture.rules import names, values
 from sealtrail.capture.rules.blocks import KUBERNETES_TYPES
 from sealtrail.capture.rules.shapes import (
     FIELD_KEYS,
+    JWK_SECRETS,
     LABEL_KEYS,
     TYPED_KEYS,
     TYPED_SECRET,
@@ -36,11 +37,13 @@ _is_typed = re.compile(rf"(?i){TYPED_KEYS}").fullmatch
 _is_sentence = re.compile(r"[A-Z][a-z]*(?: [\w,]{1,15}){2,}\.").fullmatch
 _takes_secret = re.compile(TYPED_SECRET).search
 _is_kubernetes_type = re.compile(KUBERNETES_TYPES).fullmatch
+_is_jwk_secret = re.compile(JWK_SECRETS).fullmatch
 _may_hold_card = re.compile(r"(?i)card|number|\b(?:cc|pan)\b").search
 
 TRIGGERS = (
     rf'{names.ENDING}[ :]*"[:,}}\]]',  # a key, half of a pair, a label, or an option in a list
     rf'(?i:{FIELD_KEYS})":"(?:[^"\\]|\\.)*{TYPED_SECRET}',
+    '"kty":',
 )
 """These match the JSON of any data in which this module finds a secret that no rule would."""
 
@@ -57,6 +60,8 @@ def in_mapping(items: Sequence[tuple[Any, Any]]) -> Changes:
             new = item if fields_of(item) is not None else _under(label, item)
         elif key in ("data", "stringData", "string_data") and _is_kubernetes_secret(items):
             new = _without_members(item, lambda key, member: True)
+        elif _is_jwk_secret(key) and "kty" in keys:
+            new = hidden(item)
         elif type(item) is int and 10**13 < item < 10**16 and _may_hold_card(key):
             new = MARK if str(item)[0] in "23456" and is_card(b"%d" % item) else item
         if new is not item:

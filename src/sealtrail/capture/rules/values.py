@@ -64,6 +64,7 @@ _PLACEHOLDER = compiled(
     r"\s*(?:Bearer ?)?"
     r"(?:\[REDACTED\]|\*+|\.{3}|\$[A-Z_]+|\$\d|\$?\{\{? ?[A-Za-z_.]+ ?\}?\}?|<[A-Za-z_ -]+>"
     r"|%[A-Z_]+%|%s|\?|(?i:your[_-][a-z_-]+)|[a-z]{2,4}-\.{3}"
+    r"|(?:~|/[a-z]+)(?:/[a-z0-9._-]+)+"  # The file that holds it.
     r"|\(optional\)|\[\]|\{\}|)\s*"
 )
 _RANDOM = compiled(
