@@ -187,9 +187,8 @@ def accuracy(held_out, show_misses):
         share(not flag for flag in detect_secrets_flags(one.value for one in harmless)),
         "",
     ]
-    print(
-        f"| {'once held out' if held_out else 'tuned on'} | templates | sealtrail | detect-secrets |"
-    )
+    part = "once held out" if held_out else "tuned on"
+    print(f"| {part} | templates | sealtrail | detect-secrets |")
     print("|---|--:|--:|--:|")
     for (name, results), peer in zip(rows.items(), theirs, strict=True):
         print(f"| {name} | {len(results) // SAMPLES} | {share(ok for _, ok in results)} | {peer} |")

@@ -38,6 +38,7 @@ SECRETS = [
     "machine example.com login app password «abc»",
     "db.example.com:5432:shop:app:«abc»",
     "requirepass «abc»",
+    "Unseal Key 1: «abc123»",
     "Your verification code is «785997»",
     "Invalid token '«Zq8x3Lm9Tb2Vw7Rk»'",
     'form-data; name="password"\r\n\r\n«abc»\r\n--boundary',
