@@ -107,6 +107,7 @@ def test_a_waiting_crew_is_approved_by_a_click_and_finishes(page, expect, server
 
 def test_the_inbox_never_moves_what_is_in_use(page, expect, server, trail, ask):
     first, second = ask(trail, order="A"), ask(trail, order="B")
+    page.set_viewport_size({"width": 1280, "height": 1400})  # So that no click scrolls.
     go(page, server, "/approvals")
     card = page.locator(f"#request-{second.id}")
     card.get_by_label("Note").fill("half a thou")

@@ -8,7 +8,7 @@ from sealtrail.cli.listings import ALTERED, status, tokens, whole, work, zoned
 from sealtrail.cli.screen import Column, Screen, Span
 from sealtrail.text import count, dollars
 from sealtrail.views import DecisionInfo, Node, RunTree
-from sealtrail.views.model import word
+from sealtrail.views.model import texts, word
 from sealtrail.views.words import (
     absence,
     answer_note,
@@ -164,6 +164,8 @@ def _details(node: Node, full: bool) -> Iterator[Detail]:
     if (decision := node.decision) and (full or decision.outcome != "allow"):
         yield _decided(decision)
         yield from (("because", sentence, "") for sentence in decision.why)
+    elif node.status == "waiting" and node.start:
+        yield from (("because", sentence, "") for sentence in texts(node.start.meta, "why"))
 
 
 def _result(node: Node, full: bool) -> Detail | None:

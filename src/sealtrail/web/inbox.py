@@ -11,7 +11,7 @@ from typing import Any
 from starlette.responses import Response
 
 from sealtrail import gate
-from sealtrail.errors import BadInput
+from sealtrail.errors import BadInput, SealtrailError
 from sealtrail.text import visible
 from sealtrail.trail import Trail
 from sealtrail.views.approvals import (
@@ -84,7 +84,12 @@ def fates(visit: Visit) -> dict[int, dict[str, Any]]:
     """What became of the requests, by their records' indexes, that an open page still follows."""
     if not (followed := visit.text("follow")):
         return {}
-    found = list(_fates(visit.trail, parse_indexes("follow", followed)[:REQUESTS]))
+    indexes = parse_indexes("follow", followed)[:REQUESTS]
+    try:
+        found = list(_fates(visit.trail, indexes))
+    except SealtrailError as error:  # The status must still come, to say what is wrong.
+        visit.watch.take_note(error)
+        return {}
     visit.watch.prove(records_in(found))
     return {each.request.index: _told(each) for each in found}
 

@@ -19,6 +19,7 @@ from markupsafe import Markup, escape
 from sealtrail.text import count, dollars, visible
 from sealtrail.trail import Record
 from sealtrail.views import Node, RunTree, words
+from sealtrail.views.model import texts
 
 _MICROSECOND = timedelta(microseconds=1)
 _SPACES = re.compile("[\xa0\u2009\u202f\u3000]|\r\n")
@@ -118,8 +119,8 @@ def _message(text: str) -> Markup:
 
 def _has_unseen(value: object) -> bool:
     """An unusual space is marked, but is too common in ordinary text to raise an alarm."""
-    texts = (_SPACES.sub(" ", text) for text in _texts(value))
-    return any(visible(text, keep_lines=True) != text for text in texts)
+    plain = (_SPACES.sub(" ", text) for text in _texts(value))
+    return any(visible(text, keep_lines=True) != text for text in plain)
 
 
 def _texts(value: object) -> Iterator[str]:
@@ -176,6 +177,7 @@ def _environment() -> Environment:
         spelled=words.spelled,
         marked=marked,
         message=_message,
+        why=lambda record: texts(record.meta, "why"),
         witnessing=words.witnessing,
         moment=_moment,
         number=_number,

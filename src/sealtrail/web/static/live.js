@@ -163,7 +163,7 @@ async function send(event) {
   if (box.classList.contains("sending")) return;
   box.classList.add("sending");
   const say = (message, failed) => {
-    output.value = message;
+    rearming(() => (output.value = message));
     output.classList.toggle("bad", Boolean(failed));
   };
   say("Sending…");
@@ -179,7 +179,7 @@ async function send(event) {
     const reply = refused ? { message: await response.text() } : await response.json();
     say(reply.message.replaceAll("`", ""), !response.ok);
     if (card && reply.settled) {
-      settle(card, response.ok ? reply : { ...reply, final: true, failed: true });
+      settle(card, response.ok ? reply : { message: output.value, final: true, failed: true });
       card.tabIndex = -1;
       card.focus({ preventScroll: true });
     } else if (response.ok && !card) {
