@@ -34,7 +34,7 @@ class SingleSignOn(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def nginx(folder, dashboard):
+def nginx(folder, dashboard, *, tokens_only=False):
     """Gives the https:// origin. Its certificate is cert.pem in the folder."""
     program = (
         shutil.which("nginx") or shutil.which("/usr/sbin/nginx") or absent("there is no nginx")
@@ -50,6 +50,8 @@ def nginx(folder, dashboard):
     with ThreadingHTTPServer(("127.0.0.1", 0), SingleSignOn) as sso:
         threading.Thread(target=sso.serve_forever, args=[0.01], daemon=True).start()
         site = re.search(r"```nginx\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+        if tokens_only:
+            site = re.sub(r"(?s)auth_request /.*?\$groups;", "", site, count=1)
         for theirs, ours in {
             "listen 443": f"listen 127.0.0.1:{port}",
             "/etc/sealtrail": str(folder),

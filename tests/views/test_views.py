@@ -166,6 +166,14 @@ def test_a_task_with_a_decision_stays_under_the_task_that_started_it(trail):
     assert drawn == [(0, "outer", 70), (1, "inner", 70), (2, None, 70)]
 
 
+def test_an_unnamed_task_goes_by_its_description_until_that_is_erased(trail):
+    with trail.run() as run:
+        trail.log("task.start", {"name": "Call Ada"}, name="task 1", meta={"unnamed": True})
+    for name in ("Call Ada", "task 1"):
+        assert run_tree(trail, run.id).nodes[0].name == list_tasks(trail).items[0].name == name
+        trail.erase(run=run.id)
+
+
 def test_runs_and_decisions_are_found_by_agent_tool_outcome_and_rule(trail, sample):
     with trail.run("trial") as trial:
         Gate(trail, Policy(POLICY), shadow=True).guard(name="export_customers")(lambda: None)()

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import shutil
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -137,6 +138,21 @@ def test_nothing_is_missed_or_renamed_across_failures_and_restarts(path, receive
         with alerting(trail):
             gate.stop(trail)
             assert groups(receiver.take()) == [("stop", None, 1)]
+
+
+def test_alerts_go_on_after_a_restore_to_fewer_records(path, receiver, alerting, tmp_path):
+    with Trail(path) as trail:
+        attempt(trail, "export_customers")
+    shutil.copy(path, tmp_path / "backup.db")
+    with Trail(path) as trail:
+        attempt(trail, "export_customers", 20)
+        alerting(trail)
+    (tmp_path / "backup.db").replace(path)
+    with Trail(path) as trail:
+        trail.restore()
+        attempt(trail, "mail", 30)
+        with alerting(trail):
+            assert groups(receiver.take()) == [("limit", "two-mails", 28)]
 
 
 def test_tampering_is_told_once_and_so_is_its_end(path, receiver, alerting):

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from support.command import sealtrail
 from support.sample import POLICY, tamper, write_sample
 
 from sealtrail import Denied, Gate, Trail, gate
@@ -180,3 +181,27 @@ def test_made_up_names_add_no_series_past_the_bound(trail, path, dashboard, monk
         trail.flush()
         read = {key[1]: value for key, value in scrape(client).items() if key[-1] == "input"}
         assert (len(read), read["(other)"]) == (7, rest)
+
+
+def test_the_policy_page_says_which_text_is_in_force(trail, path, dashboard):
+    first, second = Policy(POLICY), Policy(f"// tightened{POLICY}")
+    for policy, by in ((first, "ada"), (second, "ben")):
+        gate.publish(trail, "billing", policy, by=by)
+    client = dashboard(path)
+    in_force = words(client.get("/policies").text).partition("History")[0]
+    assert ("published by ben" in in_force, "published by ada" in in_force) == (True, False)
+    said = [words(client.get(f"/policies/{each.digest}").text) for each in (first, second)]
+    assert ["In force as billing" in each for each in said] == [False, True]
+
+
+def test_a_denied_model_call_is_shown_with_its_reasons(trail, path, dashboard):
+    meta = {"action": "model", "policy": "budget", "why": ["`iban` was read only in <mail>"]}
+    with trail.run() as run:
+        trail.queue(trail.draft("decision", name="gpt-4o", outcome="deny", meta=meta))
+    page = dashboard(path).get(f"/runs/{run.id}").text
+    for source in (page, make_report(trail).html):
+        assert "model gpt-4o denied" in words(source)
+        assert "<code>iban</code> was read only in &lt;mail&gt;" in source
+    shown = sealtrail("show", path).stdout
+    assert re.search(r"model gpt-4o\s+denied \[budget\]\s+because `iban`", shown)
+    assert "TOOL" not in sealtrail("inspect", path).stdout

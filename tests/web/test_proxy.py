@@ -93,6 +93,29 @@ def test_two_people_approve_in_two_browsers(site, tmp_path_factory):
     assert answers == [("ada@example.com", "proxy"), ("ben@example.com", "proxy")]
 
 
+def test_a_token_signs_in_and_out_through_tls_in_firefox(url, tmp_path, tmp_path_factory):
+    with Trail(url) as trail:
+        trail.log("note", "confidential")
+        with (
+            serving(url) as server,
+            proxy.nginx(tmp_path, server.origin, tokens_only=True) as origin,
+            firefox(tmp_path_factory.mktemp("firefox"), "UTC") as browser,
+        ):
+            sessions = []
+            for token in (server.token, Tokens(trail).add("on call", roles=["operator"])):
+                browser.goto(f"{origin}/search?q=confid&token={token}")
+                browser.find("mark", "confid")
+                sessions.append(browser.run("location.href")["value"])
+            browser.click("#switch")
+            browser.click("button", "Stop now")
+            browser.find(".stop", "on call")
+            browser.click("button", "Sign out")
+            browser.find("h1", "Sign in")
+            browser.goto(sessions[0])
+            browser.find("h1", "Sign in")
+            assert not browser.errors
+
+
 def test_serve_refuses_headers_without_a_secret(path):
     for secret in ("", "short"):
         done = sealtrail("serve", path, *proxy.OPTIONS, env={"SEALTRAIL_PROXY_SECRET": secret})

@@ -8,6 +8,7 @@ view is untrusted.
 from sealtrail.views.decisions import DecisionInfo, list_decisions
 from sealtrail.views.exports import FORMATS, Exported, export
 from sealtrail.views.model import Page, as_data
+from sealtrail.views.nodes import Node
 from sealtrail.views.overview import Overview, Usage, UsageRow, overview, usage
 from sealtrail.views.records import Selection, follow, list_records
 from sealtrail.views.runs import (
@@ -22,7 +23,7 @@ from sealtrail.views.runs import (
 )
 from sealtrail.views.tasks import TaskInfo, every_task, list_tasks
 from sealtrail.views.times import parse_time
-from sealtrail.views.tree import Node, RunTree, run_tree
+from sealtrail.views.tree import RunTree, run_tree
 from sealtrail.views.verified import VerifiedReading
 
 __all__ = [

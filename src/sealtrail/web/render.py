@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from sealtrail.views.model import texts
 
 _MICROSECOND = timedelta(microseconds=1)
 _SPACES = re.compile("[\xa0\u2009\u202f\u3000]|\r\n")
+_OPEN = ("unfinished", "waiting")
 _TONES = {
     "good": "intact finished allow allowed approve approved valid",
     "warn": "flag would_deny unused waiting paused untrusted incomplete expired withdrawn",
@@ -71,16 +73,21 @@ class Bar:
 def waterfall(tree: RunTree) -> tuple[list[Bar], int]:
     """The rows, and the microseconds that they cover."""
     rows = list(tree.walk())
-    origin = min((node.started for _, node in rows), default=tree.run.started)
-    starts = [(node.started - origin) // _MICROSECOND for _, node in rows]
-    lengths = [node.duration_us or 0 for _, node in rows]
-    span = max([1, *map(sum, zip(starts, lengths, strict=True))])
+    # What reaches into another part of a long run is cut off at the edge.
+    own = [node for _, node in rows if not node.continued]
+    origin = min((node.started for node in own), default=tree.run.started)
+    places = {}
+    for _, node in rows:
+        start = (node.started - origin) // _MICROSECOND
+        places[node] = start, start + (node.duration_us or 0)
+    edge = math.inf if tree.next_start is None else tree.next_start
+    span = max([1, *(places[n][0 if n.end and n.end.index >= edge else 1] for n in own)])
     bars = []
-    for (depth, node), start, length in zip(rows, starts, lengths, strict=True):
-        if node.status in ("unfinished", "waiting"):
-            length = span - start
-        left = min(100 * start / span, 99.4)
-        bars.append(Bar(node, depth, round(left, 2), round(max(100 * length / span, 0.6), 2)))
+    for depth, node in rows:
+        start, end = places[node]
+        start, end = max(start, 0), span if node.status in _OPEN else min(end, span)
+        left, width = min(100 * start / span, 99.4), max(100 * (end - start) / span, 0.6)
+        bars.append(Bar(node, depth, round(left, 2), round(width, 2)))
     return bars, span
 
 
