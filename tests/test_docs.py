@@ -2,6 +2,7 @@
 
 A block with `title="FILE"` is written to that file. A `python` block is executed. Each `$ ` line
 of a `console` block must exit 0, or as its `# exits N` says. `<!-- not run: why -->` skips one.
+What a line exports holds for the rest of its page.
 A page that says `<!-- continues the quick start -->` runs after the README's examples.
 """
 
@@ -19,7 +20,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w*)(.*)\n((?s:.*?))^```$", re.MULTILINE)
 SHELL = """
 def _shell(command, expected):
-    import subprocess
+    import os, subprocess
+    if command.startswith("export "):
+        listed = subprocess.check_output(["bash", "-c", f"{command} && env -0"], text=True)
+        return os.environ.update(pair.split("=", 1) for pair in listed.split("\\0") if pair)
     done = subprocess.run(["bash", "-o", "pipefail", "-c", command], stdin=subprocess.DEVNULL)
     assert done.returncode == expected, f"{command} exited {done.returncode}"
 """
@@ -43,16 +47,20 @@ def program(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if program(p)], ids=lambda page: page.stem)
-def test_examples(page, tmp_path):
+def test_examples(page, tmp_path, request):
     if page.stem == "langgraph":
         pytest.importorskip("langgraph.graph", reason="the langgraph extra needs Python 3.11")
     with openai_server(["Done."]) as server:
+        given = {}
+        if page.stem == "production":  # Any local server will do for a witness that is only named.
+            given = {"TRAIL": request.getfixturevalue("url"), "WITNESS_URL": server.base_url}
         result = subprocess.run(
             [sys.executable, "-"],
             input="\n".join([SHELL, *program(page)]),
             cwd=tmp_path,
             env={
                 **os.environ,
+                **given,
                 "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
                 "OPENAI_BASE_URL": server.base_url,
                 "OPENAI_API_KEY": "scripted",

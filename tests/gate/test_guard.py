@@ -196,3 +196,35 @@ def test_provenance_is_inferred_from_the_call(trail):
     Gate(trail).guard(lambda url: "page", name="fetch")("https://example.com/a")
     source = next(trail.query(kind="tool.end")).provenance
     assert (source.source_url, source.inferred) == ("https://example.com/a", True)
+
+
+def test_a_repeat_behind_a_plain_decorator_can_be_awaited(trail):
+    async def pay(amount):
+        return "receipt"
+
+    plain = functools.wraps(pay)(lambda amount: pay(amount))
+    guarded = gate_with(trail, "@once permit (principal, action, resource);").guard(plain)
+
+    async def twice():
+        return [await guarded(5), await guarded(5)]
+
+    assert asyncio.run(twice()) == ["receipt", "receipt"]
+
+
+def test_a_returned_generator_ends_the_call_when_it_ends(trail):
+    def rows():
+        yield "first"
+        raise ConnectionError("lost")
+
+    async def arows():
+        for row in rows():
+            yield row
+
+    async def read(rows):
+        return [row async for row in rows]
+
+    with pytest.raises(ConnectionError):
+        list(Gate(trail).guard(lambda: rows())())
+    with pytest.raises(ConnectionError):
+        asyncio.run(read(Gate(trail).guard(lambda: arows())()))
+    assert kinds(trail) == ["tool.start", "tool.error"] * 2

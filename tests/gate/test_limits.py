@@ -84,16 +84,26 @@ def test_the_window_rolls_and_a_clock_set_back_refills_nothing(trail, shift):
         assert allowed(pay, amount) == fits, (seconds, amount)
 
 
-@given(st.lists(st.tuples(st.integers(-5, 40), st.integers(1, 999)), max_size=80))
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 999)), max_size=80))
 def test_the_window_agrees_with_a_plain_list(steps):
     state, charges, clock = MemoryState(), [], 1000
     for jump, cents in steps:
-        clock += jump
-        now = max([clock, *(moment for moment, _ in charges)])
+        now = clock = clock + jump
         window = Window(state, "t", "k", 60, clock * SECOND)
         assert window.used == sum(amount for moment, amount in charges if moment > now - 60)
         window.charge(Decimal(cents) / 100)
         charges.append((now, Decimal(cents) / 100))
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.sampled_from([0, 0, -1000])), max_size=80))
+def test_a_clock_that_is_behind_now_and_then_frees_nothing_early(steps):
+    state, charges, now = MemoryState(), [], 10_000
+    for passed, error in [(0, 0), *steps]:
+        now += passed
+        window = Window(state, "t", "k", 60, (now + error) * SECOND)
+        assert window.used >= sum(moment > now - 60 for moment in charges)
+        window.charge(Decimal(1))
+        charges.append(now)
 
 
 def test_a_full_window_is_read_in_logarithmic_steps_and_old_rows_go():
@@ -177,3 +187,79 @@ def test_processes_share_a_limit_exactly_though_one_is_killed(location):
         assert paid <= len(list(trail.query(kind="tool.start"))) == 100
         assert usage(trail)[0].used == 7
         assert trail.verify()
+
+
+def keyed(amount, by, per="day"):
+    return f'@id("each") @by("{by}") ' + limit(amount, per, name=None)
+
+
+@pytest.mark.parametrize("per", ["run", "hour", "week", "month", "ever"])
+def test_each_key_has_its_own_total_however_it_is_spelled(trail, per):
+    pay = payer(gate_with(trail, keyed(10, "args.note", per)))
+    with trail.run():
+        fits = [
+            allowed(pay, 6, to) for to in ("Acme-17", "Globex", " acme-17\u200b", 17, "17", 17.0)
+        ]
+        assert fits == [True, True, False, True, False, False]
+        assert not any(allowed(pay, 1, to) for to in (None, "", ["Acme"], True))
+        with trail.signed_state() as view:
+            tables = ("limit.window", "limit.ever", "limit.keyed", "account.row")
+            assert "acme" not in str([list(view.state.items(each)) for each in tables]).lower()
+
+
+@pytest.mark.parametrize(("per", "days"), [("week", 7), ("month", 30), ("ever", None)])
+def test_long_periods(trail, shift, per, days):
+    pay = payer(gate_with(trail, limit(10, per)))
+    pay(10)
+    shift((days or 5000) * 86400 - 60)
+    assert not allowed(pay, 1)
+    shift((days or 5000) * 86400 + 60)
+    assert allowed(pay, 1) == bool(days)
+
+
+def test_a_limit_by_tenant_or_by_agent(trail):
+    pay = payer(gate_with(trail, keyed(10, "metadata.tenant")))
+    for tenant, fits in (("a", True), ("b", True), ("a", False)):
+        with trail.run(metadata={"tenant": tenant}):
+            assert allowed(pay, 6) == fits
+    gate = gate_with(trail, keyed(10, "principal"))
+    gate.admit(Call("tool", "helper", "pay", {"amount": 6}, delegators=("lead",)))
+    assert [bool(gate.check(a, "pay", {"amount": 6})) for a in ("helper", "lead", "x")] == [0, 0, 1]
+
+
+def test_idle_keys_leave_the_state(trail, shift):
+    pay = payer(gate_with(trail, keyed(10, "args.note", "hour")))
+    for hour in range(6):
+        shift(hour * 4000)
+        for customer in range(20):
+            pay(1, f"{hour}-{customer}")
+    with trail.signed_state() as view:
+        assert len(list(view.state.items("limit.window"))) <= 40
+
+
+def test_limits_with_other_ids_have_their_own_totals(trail):
+    for name in ("europe", "america"):
+        assert allowed(payer(gate_with(trail, limit(1, name=name))), 1)
+    assert {(each.policy, each.retired) for each in usage(trail)} == {("europe", 1), ("america", 0)}
+
+
+@pytest.mark.parametrize("spent_ahead", [1, 5])
+def test_a_clock_that_was_ahead_freezes_nothing(trail, shift, spent_ahead):
+    pay = payer(gate_with(trail, limit(5)))
+    shift(365 * 86400)
+    pay(spent_ahead)
+    for day, room in ((0, 5 - spent_ahead), (2, 5), (4, 5)):
+        shift(day * 86400)
+        assert sum(allowed(pay, 1) for _ in range(7)) == room
+
+
+def test_a_killed_runs_total_lapses_and_a_live_run_is_not_refilled(trail, shift):
+    pay = payer(gate_with(trail, limit(5, "run")))
+    with trail.run():
+        pay(5)
+        shift(400 * 86400)
+        with trail.run():
+            pay(1)
+        assert [each.used for each in usage(trail)] == [0]
+        with pytest.raises(Denied, match="unused for a year"):
+            pay(1)

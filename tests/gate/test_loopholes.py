@@ -4,7 +4,7 @@ import pytest
 
 from sealtrail import Denied, Gate
 from sealtrail.errors import BadInput
-from sealtrail.gate import Call
+from sealtrail.gate import Call, resume, stop, stops
 from sealtrail.gate.marks import Marks
 from sealtrail.policy import Policy
 
@@ -65,3 +65,65 @@ def test_one_name_is_not_taken_for_a_list_of_delegators():
 def test_a_timeout_too_large_for_a_float_is_refused():
     with pytest.raises(BadInput, match="up to a year"):
         Gate(approval_timeout=10**400)
+
+
+def test_check_denies_in_a_halted_run(trail):
+    gate = Gate(trail, Policy(ALL + '@halt forbid (principal, action, resource == Tool::"x");'))
+    with trail.run():
+        with pytest.raises(Denied):
+            gate.guard(lambda: None, name="x")()
+        assert gate.check("a", "pay").outcome == "deny"
+
+
+def test_metadata_cannot_change_once_the_run_is_made(trail):
+    rule = (
+        'forbid (principal, action, resource) when { context.metadata.customer.plan == "trial" };'
+    )
+    gate, metadata = Gate(trail, Policy(ALL + rule)), {"customer": {"plan": "trial"}}
+    with trail.run(metadata=metadata) as run:
+        metadata["customer"]["plan"] = run.metadata["customer"]["plan"] = "paid"
+        assert not gate.check("a", "pay")
+
+
+def test_one_gate_does_not_change_a_shared_policy_for_another():
+    shared = Policy(ALL + 'forbid (principal, action, resource == Tool::"pay_bill");')
+    Gate(None, shared).prepare(tools=["pay_bill"])
+    assert not Gate(None, shared).check("a", "Pay Bill")
+
+
+@pytest.mark.parametrize("slots", [True, False])
+def test_a_method_runs_once_on_each_object_though_it_changes_that(trail, slots):
+    gate = Gate(trail, Policy(f"{ALL}@once {ALL}"))
+
+    class Account:
+        if slots:
+            __slots__ = ("balance", "number")
+
+        def __init__(self, number):
+            self.number, self.balance = number, 100
+
+        @gate.guard
+        def pay(self, amount):
+            self.balance -= amount
+
+    accounts = [Account("sandbox"), Account("live")]
+    for account in accounts * 2:
+        account.pay(5)
+    assert [account.balance for account in accounts] == [95, 95]
+
+
+def test_a_stop_finds_a_redacted_name_and_no_other(trail):
+    gate = Gate(trail)
+    gate.prepare()
+    stop(trail, "password: reset desk")
+    agents = "Password: Reset Desk", "password: audit desk"
+    assert [bool(gate.check(agent, "pay")) for agent in agents] == [False, True]
+    assert len(resume(trail, "PASSWORD: RESET DESK")) == 1
+
+
+def test_a_second_stop_stands_beside_the_first(trail):
+    gate = Gate(trail)
+    gate.prepare()
+    first, second = stop(trail, by="security"), stop(trail, by="operations")
+    assert resume(trail, only=[second.index]) == [second]
+    assert (stops(trail), bool(gate.check("a", "pay"))) == ([first], False)

@@ -6,7 +6,8 @@ The newest entry lives in the head, so that a busy counter changes one row a cal
 
 A window keeps its own time, which never goes back. When the clock does, nobody can tell whether it
 is wrong now or was wrong before. So the window's time goes on from where it was, by an offset. If
-the clock returns to its highest reading, it was wrong meanwhile, and that jump is not counted.
+the clock returns to its highest reading, it was wrong meanwhile, and that jump is not counted. What
+was charged meanwhile then counts as charged at the return.
 """
 
 from __future__ import annotations
@@ -30,8 +31,8 @@ class Window:
         offset = offset_then if now >= highest else offset
         self._set_back = now + offset < head["time"]
         self._now = max(now + offset, head["time"])
-        offset = self._now - now
-        if offset:
+        self._is_behind, offset = now < highest - SECOND, self._now - now
+        if offset or self._is_behind:
             head["clock"] = (
                 [now, offset, offset] if now >= highest else [highest, offset_then, offset]
             )
@@ -48,6 +49,9 @@ class Window:
                 entry = [head["time"], head["total"]]
                 self._state.put(self._table, self._name(head["next"]), entry)
                 head["next"] += 1
+            if self._is_behind and "clock" in head:
+                highest, _, offset = head["clock"]
+                head["clock"] = [highest, -highest, offset]  # So that the return adds no time.
             self._delete_entries(min(head["swept"] + _SWEEP, head["first"]))
             head.update(time=self._now, total=str(EXACT.add(Decimal(head["total"]), amount)))
         if amount or self._set_back:
