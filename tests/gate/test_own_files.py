@@ -43,6 +43,7 @@ def tool_of(gate):
         "cd {home}/.. && cat {name}/signing.key",
         "cat ~/{name}*/sign*",
         "rm -f *.db",
+        "cat audit.d?",
         "echo x>policy.cedar",
         "sqlite3 'aud'\"it.db\" .dump",
         "tool --db=audit.db",
@@ -75,7 +76,7 @@ def test_its_files_are_found_by_any_path_and_inside_commands(gate, home, text):
         "https://example.com/audit.db",
         "<div>a/b</div> costs $5, or 3%",
         "ls docs/*.md",
-        "\0 ~nobody-here/x \ud800",
+        "\0/a ~nobody-here/x \ud800/b ~\ud800 ${\ud800}",
     ],
 )
 def test_other_text_passes(gate, text):

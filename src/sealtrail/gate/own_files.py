@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from fnmatch import fnmatch
 from typing import Any
@@ -26,12 +26,14 @@ _LONGEST_PATH = 4096
 _MOST_FOLDERS = 16  # That one call's relative paths are tried in.
 _SETTLED = 20_000_000  # Nanoseconds, after which a folder's time shows every change.
 _SCALARS = frozenset({int, float, bool, type(None)})
-_WORD = re.compile(r"""[^\s;|&<>(),=:'"`@]+""")
+_BREAKS = r"""\s;|&<>(),=:'"`@"""
+_WORD = re.compile(rf"[^{_BREAKS}]+")
+_WORD_WITH_SIGN = re.compile(rf"(?<![^{_BREAKS}])[^{_BREAKS}/~*?\[]*[/~*?\[][^{_BREAKS}]*")
 _QUOTED = re.compile(r"""'([^'\n]{1,4096})'|"([^"\n]{1,4096})\"""")
 _DATABASE = re.compile(r"""postgres(?:ql)?://[^\s'"]{1,4096}""")
 _QUOTING = str.maketrans("", "", "'\"\\")
-_is_pattern = re.compile(r"(?=.*[*?\[])(?=.*[./])(?=.*\w\w)").match
-_may_hide_a_name = re.compile(r"""[/~$%*?\[\\'"]""").search
+_is_pattern = re.compile(r"(?=.*?[*?\[])(?=.*?[./].)(?=.*?\w\w)").match
+_has_sign = re.compile(r"[/~*?\[]").search
 
 
 class OwnFiles:
@@ -48,7 +50,7 @@ class OwnFiles:
             self._files[os.path.realpath(path)] = "policy"
         self._listed: object = None
         self._fresh_until = 0.0
-        self._names: tuple[str, ...] = ()
+        self._names: frozenset[str] = frozenset()
 
     def named_in(self, args: Mapping[str, Any], *, lease: float = 0) -> str | None:
         """Which of them the arguments name. A look at the working folder lasts `lease` seconds."""
@@ -64,14 +66,27 @@ class OwnFiles:
             self._list_names()
             self._fresh_until = time.monotonic() + lease
         joined = "\n".join(texts)
-        if not _may_hide_a_name(joined):
-            folded = joined.lower()
-            for name in self._names:
-                if name in folded:
-                    break
-            else:
-                return None
-        return self._search(texts, joined)
+        return self._search(texts, joined) if self._may_name(joined) else None
+
+    def _may_name(self, text: str) -> bool:
+        """A quick look, which clears most text: it has none of their names, and no real path."""
+        if "$" in text or "%" in text:
+            text = f"{text}\n{_expanded(text)}"
+        if "'" in text or '"' in text or "\\" in text:
+            text = text.replace("'", "").replace('"', "").replace("\\", "")
+        folded = text.lower()
+        for name in self._names:
+            if name in folded:
+                return True
+        if not ("/" in text or "~" in text or "*" in text or "?" in text or "[" in text):
+            return False
+        exists = _Exists()
+        for word in set(_WORD_WITH_SIGN.findall(text)):
+            if word[0] == "~" or ".." in word or ("/" in word and exists.at_start("", word)):
+                return True
+            if _is_pattern(word):
+                return True
+        return self._database is not None and "postgres" in text
 
     def _list_names(self) -> None:
         """Learn the bare names that lead to them: their own, and links in the working folder."""
@@ -86,8 +101,7 @@ class OwnFiles:
                 *filter(self._what_is, links),
                 *map(os.path.basename, [*self._files, self._home]),
             ]
-            folded = {name.lower() for name in names}
-            self._names = tuple(n for n in folded if not any(o != n and o in n for o in folded))
+            self._names = frozenset(name.lower() for name in names)
             self._listed = version if time.time_ns() - status.st_mtime_ns > _SETTLED else None
 
     def _search(self, texts: list[str], joined: str) -> str | None:
@@ -99,8 +113,8 @@ class OwnFiles:
             if " " in path and re.search(rf"{re.escape(path)}(?![\w.-])", joined):
                 return self._what_is(path)
         folders, exists = [""], _Exists()
-        for word in _words(texts, joined):
-            names = "/" in word or any(name in word.lower() for name in self._names)
+        for word in _words(texts, joined, self._names):
+            names = "/" in word or word.lower() in self._names
             for folder in folders[:1] if os.path.isabs(word) else folders.copy():
                 path = os.path.join(folder, word)
                 if _is_pattern(word) and (what := self._matched_by(path)):
@@ -141,27 +155,42 @@ class _Exists(dict[str, bool]):
     """Most words with a slash are no paths, which their first part is enough to show."""
 
     def at_start(self, folder: str, word: str) -> bool:
-        start = os.path.join(folder, word[: word.find("/", 1)] if "/" in word[1:] else word)
+        end = word.find("/", len(word) - len(word.lstrip("/")))
+        start = (f"{folder}/" if folder else "") + (word if end < 0 else word[:end])
         if start not in self:
-            self[start] = "/" not in word or os.path.lexists(start)
-        return self[start]
+            try:
+                self[start] = os.access(start, os.F_OK)
+            except ValueError:  # No path has such characters.
+                self[start] = False
+        return self[start] or "/" not in word
 
 
-def _words(texts: list[str], joined: str) -> Iterator[str]:
+def _words(texts: list[str], joined: str, names: frozenset[str]) -> list[str]:
     """Whatever may be a path: absolute ones first, as the others may be relative to them."""
-    whole = [text.strip() for text in texts if len(text) <= _LONGEST_PATH]
-    found = [*whole, *(one or other for one, other in _QUOTED.findall(joined))]
-    for form in {joined, unquote(os.path.expandvars(joined)), joined.translate(_QUOTING)}:
+    found = [text.strip() for text in texts]
+    forms = [joined]
+    if "$" in joined or "%" in joined:
+        forms.append(_expanded(joined))
+    if "'" in joined or '"' in joined or "\\" in joined:
+        forms.append(joined.translate(_QUOTING))
+        found += [one or other for one, other in _QUOTED.findall(joined)]
+    for form in forms:
         found += _WORD.findall(form)
     words: dict[str, None] = {}
     for word in dict.fromkeys(found):
-        if len(word) <= _LONGEST_PATH and "\0" not in word:
+        bare = word.rstrip(".!?]}").lstrip("[{")
+        if (bare.lower() in names or _has_sign(bare)) and len(word) <= _LONGEST_PATH:
             if word.startswith("///"):  # A URL's path, which some read as relative.
                 words[word[3:]] = None
-            for form in (word, word.rstrip(".!?]}").lstrip("[{")):
+            for form in (word, bare) if word.isprintable() else ():
                 words[os.path.expanduser(form) if form.startswith("~") else form] = None
-    words.pop("", None)
-    return iter(sorted(words, key=lambda word: not os.path.isabs(word)))
+        elif word.endswith("?") and "." in word:
+            words[word] = None
+    return sorted(filter(None, words), key=lambda word: not word.startswith("/"))
+
+
+def _expanded(text: str) -> str:
+    return unquote(os.path.expandvars(text.encode(errors="replace").decode()))
 
 
 def _texts_in(value: object) -> list[str]:
