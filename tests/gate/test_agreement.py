@@ -40,7 +40,7 @@ class Desk(RuleBasedStateMachine):
     @initialize(rules=st.sets(st.sampled_from(sorted(RULES)), min_size=3))
     def open(self, rules):
         self.stack, self.now, self.rules = ExitStack(), int(time.time()), rules
-        self.stack.enter_context(mock.patch("time.time_ns", lambda: self.now * 10**9))
+        self.stack.enter_context(mock.patch("time.time_ns", self.clock))
         self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         text = "\n".join(["permit (principal, action, resource);", *map(RULES.get, sorted(rules))])
         self.policy = Policy(text)
@@ -57,6 +57,9 @@ class Desk(RuleBasedStateMachine):
             [],
         )
         self.new_run()
+
+    def clock(self):
+        return self.now * 10**9
 
     @rule()
     def new_run(self):

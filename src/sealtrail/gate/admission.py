@@ -14,26 +14,24 @@ from functools import partial
 from time import monotonic
 
 from sealtrail.errors import BadInput, Denied, StorageError
-from sealtrail.gate import records, stop_switch
+from sealtrail.gate import stop_switch
 from sealtrail.gate.approvals.requests import ApprovalPending
 from sealtrail.gate.base import BaseGate
 from sealtrail.gate.call import Arguments, Call
 from sealtrail.gate.checks import GateCheck, Retry, log
-from sealtrail.gate.context import OUTSIDE, Context, Frame, current_context
+from sealtrail.gate.context import OUTSIDE, Context, current_context
 from sealtrail.gate.decide import Step, combine, is_remembered
 from sealtrail.gate.decision import Decision
 from sealtrail.gate.history import History, history_of
 from sealtrail.gate.identity import Unidentifiable
 from sealtrail.gate.permit import Permit, Started
+from sealtrail.gate.sealing import GatesOnTrail
 from sealtrail.gate.steps import Blocking, Commit, Signal, Steps, Wait, await_steps, block
+from sealtrail.gate.surrounding import calls_at_gates
 from sealtrail.gate.turns import Turn
-from sealtrail.trail import Draft, Transaction
+from sealtrail.trail import Transaction
 
 _AFTER_OUTAGE = 1.0  # Seconds until a call that waits for approval tries the trail again.
-_ELSEWHERE = {
-    "refuse": "Another gate around this call denied it",
-    "repeat": "Another gate around this call gave it the result of an earlier one",
-}
 
 
 def admit(
@@ -48,105 +46,6 @@ async def aadmit(
 ) -> Permit:
     """`admit`, without blocking the event loop. Cancelling it withdraws its request."""
     return await await_steps(Admission(call, context, gate, wait, asyncio.current_task()).steps())
-
-
-def calls_at_gates(
-    call: Call, context: Context, gate: BaseGate | None
-) -> tuple[Context, list[tuple[Frame, Call]]]:
-    """The context of all its gates, and the call as each that has a say sees it."""
-    if gate and not context.frames:
-        frame = Frame(gate, call.run, None, True, call.task, call.delegators)
-        return Context((frame,)), [(frame, call)]
-    outer, own = context, None
-    if gate:
-        context, own = context.with_gate(gate, call)
-    if outer.running and outer.running.is_body(call):  # Those gates have let it through already.
-        if gate is None or any(gate.adds_nothing_to(frame.gate) for frame in outer.frames):
-            return outer, []
-        recorded = any(frame.gate.trail_id == gate.trail_id for frame in outer.frames)
-        call = replace(call, id=outer.running.call.id, start=not recorded)
-        return context, [(context.frames[-1], _seen_from(context.frames[-1], call, context, 0))]
-    found, depth = [], 0
-    for frame in context.frames:
-        if frame.records or frame.gate.policy or frame is own:
-            seen = _seen_from(frame, call, context, depth)
-            found.append(
-                (frame, replace(seen, key=call.key, replay=call.replay) if frame is own else seen)
-            )
-        depth += frame.governed is not None
-    return context, found
-
-
-def _seen_from(frame: Frame, call: Call, context: Context, depth: int) -> Call:
-    governed, is_task = frame.governed, call.action == "task"
-    records = not governed or (governed.records_tasks if is_task else governed.records_steps)
-    wanted = call.wanted
-    return replace(
-        call,
-        run=frame.run,
-        task=call.task if is_task else frame.task,
-        delegators=tuple(each for each in frame.callers if each != call.actor),
-        via=frame.call if is_task else None,
-        parent_task=frame.task.id
-        if is_task and frame.task and frame.task is not call.task
-        else None,
-        record=call.record and records,
-        start=call.start and frame.records,
-        key=call.key and f"{call.key}/{depth}",
-        replay=call.replay and frame.gate.enforces,
-        wanted=(lambda: context.may_wait() and wanted()) if wanted else context.may_wait,
-    )
-
-
-class _OnTrail:
-    """The gates around a call that write to one trail."""
-
-    __slots__ = ("checks", "committed", "sealed", "start", "trail")
-
-    def __init__(self, checks: list[GateCheck]) -> None:
-        self.checks = checks
-        last = checks[-1]
-        self.trail = last.call.run.trail if last.call.run and last.gate.trail else last.gate.log
-        self.start: Draft | None = None
-        self.sealed: list[GateCheck] = []  # Those whose decision the last transaction appended.
-        self.committed = False
-
-    @property
-    def recorder(self) -> GateCheck:
-        return next((check for check in self.checks if check.call.start), self.checks[-1])
-
-    def draft_ahead(self) -> None:
-        recorder = self.recorder
-        call, decided = recorder.call, bool(recorder.judged.cause)
-        starts = call.start and (call.record or any(check.judged.cause for check in self.checks))
-        self.start = records.start(recorder, decided=decided) if starts else None
-        for check in self.checks:
-            refused = check.judged.outcome == "deny" and not check.shadow
-            check.draft_ahead(holds_args=refused or not starts)
-
-    def seal_start(self, tx: Transaction) -> None:
-        charged: set[object] = set()
-        for check in self.checks:
-            if check.decision.cause or check.waiter:
-                check.seal(tx, check.decision, charged, holds_args=self.start is None)
-                self.sealed.append(check)
-            elif any(check.changes):  # A keyed call with no policy.
-                check.remember(tx, charged)
-                if self.start is None:
-                    tx.append(records.decision(check, check.decision, holds_args=True))
-        if self.start:
-            tx.append(self.start)
-
-    def seal_refusal(self, tx: Transaction, step: Step) -> None:
-        """One decision says why the call does not start."""
-        own = [check for check in self.checks if check.step == step]
-        check = max(own, key=lambda each: each.decision.halt) if own else self.recorder
-        for other in self.checks:
-            if other.waiter and other is not check:
-                other.waiter.close(tx)
-        decision = check.decision if own else check.judged.refuse("nested", _ELSEWHERE[step])
-        check.seal(tx, decision, set(), holds_args=True)
-        self.sealed.append(check)
 
 
 class _TrailFailed(Exception):
@@ -184,7 +83,7 @@ class Admission:
             by_trail[frame.gate.trail_id].append(check)
             self._checks.append(check)
         # Always in the same order, so that two calls never wait for each other's trail.
-        self._trails = [_OnTrail(by_trail[trail_id]) for trail_id in sorted(by_trail)]
+        self._trails = [GatesOnTrail(by_trail[trail_id]) for trail_id in sorted(by_trail)]
         self._begun: dict[History, Call] = {}
 
     def steps(self) -> Steps[Permit]:

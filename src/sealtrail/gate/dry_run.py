@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from sealtrail.gate import stop_switch
-from sealtrail.gate.admission import calls_at_gates
 from sealtrail.gate.base import BaseGate
 from sealtrail.gate.call import Call
 from sealtrail.gate.context import current_context
@@ -13,6 +12,7 @@ from sealtrail.gate.decide import combine, decide, next_step
 from sealtrail.gate.decision import Decision
 from sealtrail.gate.facts import Facts
 from sealtrail.gate.no_trail import MemoryTrail
+from sealtrail.gate.surrounding import calls_at_gates
 from sealtrail.trail import State, Trail
 from sealtrail.trail.reading import StateView
 

@@ -1,0 +1,57 @@
+"""Which gates have a say in a call, and what each of them sees of it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sealtrail.gate.base import BaseGate
+from sealtrail.gate.call import Call
+from sealtrail.gate.context import Context, Frame
+
+
+def calls_at_gates(
+    call: Call, context: Context, gate: BaseGate | None
+) -> tuple[Context, list[tuple[Frame, Call]]]:
+    """The context of all its gates, and the call as each that has a say sees it."""
+    if gate and not context.frames:
+        frame = Frame(gate, call.run, None, True, call.task, call.delegators)
+        return Context((frame,)), [(frame, call)]
+    outer, own = context, None
+    if gate:
+        context, own = context.with_gate(gate, call)
+    if outer.running and outer.running.is_body(call):  # Those gates have let it through already.
+        if gate is None or any(gate.adds_nothing_to(frame.gate) for frame in outer.frames):
+            return outer, []
+        recorded = any(frame.gate.trail_id == gate.trail_id for frame in outer.frames)
+        call = replace(call, id=outer.running.call.id, start=not recorded)
+        return context, [(context.frames[-1], _seen_from(context.frames[-1], call, context, 0))]
+    found, depth = [], 0
+    for frame in context.frames:
+        if frame.records or frame.gate.policy or frame is own:
+            seen = _seen_from(frame, call, context, depth)
+            found.append(
+                (frame, replace(seen, key=call.key, replay=call.replay) if frame is own else seen)
+            )
+        depth += frame.governed is not None
+    return context, found
+
+
+def _seen_from(frame: Frame, call: Call, context: Context, depth: int) -> Call:
+    governed, is_task = frame.governed, call.action == "task"
+    records = not governed or (governed.records_tasks if is_task else governed.records_steps)
+    wanted = call.wanted
+    return replace(
+        call,
+        run=frame.run,
+        task=call.task if is_task else frame.task,
+        delegators=tuple(each for each in frame.callers if each != call.actor),
+        via=frame.call if is_task else None,
+        parent_task=frame.task.id
+        if is_task and frame.task and frame.task is not call.task
+        else None,
+        record=call.record and records,
+        start=call.start and frame.records,
+        key=call.key and f"{call.key}/{depth}",
+        replay=call.replay and frame.gate.enforces,
+        wanted=(lambda: context.may_wait() and wanted()) if wanted else context.may_wait,
+    )
