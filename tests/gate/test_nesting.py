@@ -146,6 +146,13 @@ def test_each_gate_asks_its_own_approver_and_the_same_gate_asks_once(trail, othe
     assert (asked, pending(trail)) == (["outer", "inner", "outer"], [])
 
 
+def test_an_inner_approver_does_not_answer_for_an_outer_gate_that_asks_people(trail):
+    pay = payer(gate_with(trail, ASK, approver=lambda request: True))
+    call = aside(inside, gate_with(trail, ASK), lambda: allowed(pay, 5))
+    answer(trail, requests(trail)[0].id, False)
+    assert call.result(60) is False
+
+
 def test_an_inner_gate_keeps_its_time_zone(trail):
     hour = datetime.now(ZoneInfo("Asia/Tokyo")).hour
     rule = f"forbid {PAY} when {{ [{hour}, {(hour + 1) % 24}].contains(context.time.hour) }};"

@@ -31,6 +31,7 @@ from sealtrail.gate.surrounding import calls_at_gates
 from sealtrail.gate.turns import Turn
 from sealtrail.trail import Transaction
 
+_ANSWERS = (Denied, ApprovalPending)  # Any other error is a failure of the gate.
 _AFTER_OUTAGE = 1.0  # Seconds until a call that waits for approval tries the trail again.
 
 
@@ -78,7 +79,7 @@ class Admission:
             waits = wait and (seen.key is None or not frame.governed or frame.governed.waits)
             check = GateCheck(frame.gate, seen, wait=waits)
             for outer in by_trail.setdefault(frame.gate.trail_id, []):
-                if outer.gate.adds_nothing_to(frame.gate):
+                if frame.gate.stands_in_for(outer.gate):
                     outer.twin = check
             by_trail[frame.gate.trail_id].append(check)
             self._checks.append(check)
@@ -286,8 +287,8 @@ class Admission:
 
     def _abandon(self, error: BaseException) -> Steps[None]:
         """Leave no start without an end, and no request with nobody waiting."""
-        failed = isinstance(error, Exception) and not isinstance(error, Denied | ApprovalPending)
-        if failed and isinstance(error, Exception) and self._context.frames[-1].governed:
+        in_governed_run = self._context.frames[-1].governed is not None
+        if in_governed_run and isinstance(error, Exception) and not isinstance(error, _ANSWERS):
             self._context.fail_closed(error)
         if self._step == "run" and any(each.committed for each in self._trails):
             yield Blocking(partial(self._permit().fail, error))

@@ -176,6 +176,10 @@ class BaseGate:
             and (not reads_time or self.timezone == other.timezone)
         )
 
+    def stands_in_for(self, outer: BaseGate) -> bool:
+        """The same for a gate further in. Its approver must not answer in the place of people."""
+        return outer.adds_nothing_to(self) and self.approver in (None, outer.approver)
+
     def _load(self, policy: Policy | Published | str | os.PathLike[str]) -> Policy:
         from sealtrail.policy import Policy, Published
 

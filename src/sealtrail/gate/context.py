@@ -196,7 +196,7 @@ class Context:
                 if frame.run is None or frame.run is new.run:
                     if new.governed is None:
                         new = replace(new, task=new.task or frame.task, call=frame.call)
-                    if frame.governed is None and frame.gate.adds_nothing_to(new.gate):
+                    if frame.governed is None and new.gate.stands_in_for(frame.gate):
                         new = replace(new, callers=_joined(frame.callers, new.callers))
                         continue
                 frame = replace(frame, run=frame.run or new.run, records=False)

@@ -29,9 +29,9 @@ def calls_at_gates(
     for frame in context.frames:
         if frame.records or frame.gate.policy or frame is own:
             seen = _seen_from(frame, call, context, depth)
-            found.append(
-                (frame, replace(seen, key=call.key, replay=call.replay) if frame is own else seen)
-            )
+            if frame is own:
+                seen.key, seen.replay = call.key, call.replay
+            found.append((frame, seen))
         depth += frame.governed is not None
     return context, found
 
@@ -39,16 +39,14 @@ def calls_at_gates(
 def _seen_from(frame: Frame, call: Call, context: Context, depth: int) -> Call:
     governed, is_task = frame.governed, call.action == "task"
     records = not governed or (governed.records_tasks if is_task else governed.records_steps)
-    wanted = call.wanted
+    wanted, parent = call.wanted, frame.task if is_task else None
     return replace(
         call,
         run=frame.run,
         task=call.task if is_task else frame.task,
         delegators=tuple(each for each in frame.callers if each != call.actor),
         via=frame.call if is_task else None,
-        parent_task=frame.task.id
-        if is_task and frame.task and frame.task is not call.task
-        else None,
+        parent_task=parent.id if parent and parent is not call.task else None,
         record=call.record and records,
         start=call.start and frame.records,
         key=call.key and f"{call.key}/{depth}",
