@@ -157,7 +157,7 @@ def test_a_model_that_announces_nothing(desk, trail):
     agent = desk.agent(tools=[])
     agent.llm = Quiet(model="quiet")
     instrument(desk.crew(agent=agent), trail).kickoff()
-    assert [(r.name, r.meta) for r in trail.query(kind="model.call")] == [("quiet", {})]
+    assert [(r.name, *r.meta) for r in trail.query("model.call")] == [("quiet", "duration_us")]
     assert contents(trail, "step") == [{"thought": "Easy.", "answer": "done"}]
 
 

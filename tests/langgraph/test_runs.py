@@ -141,7 +141,7 @@ def test_tokens_are_those_that_were_spent(trail):
 
     instrument(chain(think), trail).invoke({})
     calls = [each.meta for each in trail.query(kind="model.call")]
-    assert [each.get("input_tokens") for each in calls] == [100, None, None, 100, None, 100]
+    assert [each.get("input_tokens") for each in calls] == [100, 0, None, 100, None, 100]
     assert calls[0]["provider"] == "scripted"
     assert calls[1]["cached"]
     assert calls[2]["failed"]

@@ -50,3 +50,35 @@ def drafts_for(
         elif run and run not in counted:  # A cap on tokens holds where nothing is recorded.
             run.count(run.trail.draft(kind, meta=meta(gate), run=run))
         counted.add(run)
+
+
+def record_malformed(
+    context: Context, tool: str | None, asked: object, given: object, error: object
+) -> None:
+    """A model's call that never reached the gate: an unknown tool, or unreadable arguments.
+
+    `tool` is the real tool that it meant, if any. What the model wrote goes into the content only.
+    """
+    message = (
+        f"The model called {tool} with arguments that it does not accept. Nothing ran."
+        if tool
+        else "The model called a tool that it does not have, or in a broken form. Nothing ran."
+    )
+    content = {"action": asked, "input": given, "error": str(error)}
+    meta = {"finding": "malformed_call", "message": message}
+    record(context, "finding", content, name=tool, meta=meta)
+
+
+def record_pause(context: Context) -> None:
+    """The innermost run is about to end with its work unfinished."""
+    _record_of_run(context, "run.pause", {})
+
+
+def record_resume(context: Context, first_run: str) -> None:
+    _record_of_run(context, "run.resume", {"first_run": first_run})
+
+
+def _record_of_run(context: Context, kind: str, meta: Mapping[str, Any]) -> None:
+    run = context.governed_runs[-1].run
+    with context.recording():
+        run.trail.queue(run.trail.draft(kind, name=run.name, run=run, meta=meta))

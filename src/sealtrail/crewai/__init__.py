@@ -12,4 +12,6 @@ require_crewai()
 
 from sealtrail.crewai.api import governed, install, instrument, last_run  # noqa: E402
 
+install()  # Now, so that work which was saved under a policy cannot go on without one.
+
 __all__ = ["governed", "install", "instrument", "last_run"]

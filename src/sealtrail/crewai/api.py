@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from crewai import Crew
 
 from sealtrail.adapter import AnyPolicy, Keywords, Location, Options
-from sealtrail.crewai import patches, tools  # noqa: F401  # `tools` registers its patches.
+from sealtrail.crewai import artifacts, flows, models, patches, tools  # noqa: F401  # For patches.
 from sealtrail.crewai.kickoffs import Binding, bind, binding_of
 from sealtrail.crewai.runs import block, prepare
 from sealtrail.errors import BadInput
@@ -24,7 +24,7 @@ AnyCrew = TypeVar("AnyCrew", bound=Crew)
 
 def install() -> None:
     """Have CrewAI's calls pass the gates around them. Outside a gate, nothing changes."""
-    patches.install()
+    models.follow_model_classes()
 
 
 def instrument(
@@ -58,7 +58,6 @@ def governed(
     submits to a `ThreadPoolExecutor`, are inside it.
     """
     checked = Options(trail, policy, **options)
-    install()
     opened_here = not isinstance(trail, Trail) and not isinstance(policy, Gate)
     with checked.trail if opened_here else nullcontext(), block(checked) as run:
         yield run

@@ -12,11 +12,11 @@ from crewai import Crew
 from crewai.state import runtime
 from crewai.types.streaming import StreamingOutputBase, StreamSessionBase
 
-from sealtrail.adapter import Context, Options, Original, context_for, current_context
+from sealtrail.adapter import Context, Options, Original, context_for, current_context, options_for
 from sealtrail.capture import concealing
 from sealtrail.crewai.names import restore_names_and_marks, save_names_and_marks, saved, tools_of
 from sealtrail.crewai.patches import notes, wrap
-from sealtrail.crewai.runs import Kickoff, kicked_off
+from sealtrail.crewai.runs import Kickoff, kicked_off, require_policy
 from sealtrail.crewai.state import entered, state_of
 from sealtrail.crewai.workers import in_own_thread, may_wait, own_asyncio
 from sealtrail.errors import BadInput
@@ -59,12 +59,12 @@ def _hand_on(source: Crew, copy: Crew) -> None:
 @contextmanager
 def _kickoff(crew: Crew, inputs: Any, *, streams: bool) -> Iterator[Kickoff]:
     kickoff, binding = Kickoff(crew, inputs), binding_of(crew)
-    options = binding.options if binding else None
+    options = options_for(binding.options if binding else None)
     context = context_for(options)
     state = state_of(context)
     # A subclass's `kickoff` calls its parent's; a stream calls `kickoff` again when iterated.
     is_open = state.crew is crew and state.tool is None
-    if is_open or streams or not (binding or context.frames):
+    if is_open or streams or not (options or context.frames):
         with context.entered():
             yield kickoff
         return
@@ -105,7 +105,8 @@ async def _start_in_thread(original: Original, work: Any, /, *args: Any, **kwarg
     if isinstance(crew := getattr(work, "__self__", None), Crew):
         binding, context = binding_of(crew), current_context()
         gates = context.gates if context else []
-        gates += [binding.options.gate] if binding else []
+        if options := options_for(binding.options if binding else None):
+            gates.append(options.gate)
         if gates and may_wait(gates, [*tools_of(crew), *crew.tasks]):
             original = in_own_thread
     return await original(work, *args, **kwargs)
@@ -120,9 +121,8 @@ def _refuse_ungoverned(original: Original, crew: Crew, /, *args: Any, **kwargs: 
             "This crew is instrumented, but was started in a way that sealtrail cannot follow. "
             "Call crew.kickoff() after instrument(), and give each thread its own crew.copy()."
         )
-    governed = context and (context.governed_runs or context.enforced)
-    if not governed and saved(crew).get(_HAD_POLICY):
-        raise BadInput(
+    if saved(crew).get(_HAD_POLICY) and not binding_of(crew):
+        require_policy(
             "This crew comes from a checkpoint of one that ran under a policy. "
             "Call instrument(crew, trail, policy) on it before you start it."
         )

@@ -15,6 +15,7 @@ from sealtrail.adapter import Original
 from sealtrail.crewai.patches import notes, wrap
 from sealtrail.gate import Marks, mark, marks_of
 
+MCP_TOOLS = (MCPNativeTool, MCPToolWrapper)
 _UNFILLED = "_sealtrail_unfilled"
 _MARKS = "sealtrail_marks"
 _TOOL_MARKS = "sealtrail_tool_marks"
@@ -30,7 +31,7 @@ def task_name(task: Task) -> str:
 
 def tool_name(tool: Any) -> str:
     # CrewAI puts the server's address or command line in front of an MCP tool's name.
-    if isinstance(tool, (MCPNativeTool, MCPToolWrapper)):
+    if isinstance(tool, MCP_TOOLS):
         return tool.original_tool_name
     return str(tool.name)
 

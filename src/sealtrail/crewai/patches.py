@@ -7,6 +7,7 @@ instead, and leaves the hooks to the user. Outside a governed run a wrapper just
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from sealtrail.adapter import Patches
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 else:  # The class moved within 1.15, but this module has always imported it.
     from crewai.agent.core import AgentExecutor as AgentExecutor
 
+agent_executor = sys.modules[AgentExecutor.__module__]
 _patches = Patches(lambda name: unsupported(f"The installed CrewAI has no {name}"))
 wrap, install = _patches.wrap, _patches.install
 

@@ -12,6 +12,7 @@ from crewai.hooks.dispatch import HookAborted
 from crewai.lite_agent_output import LiteAgentOutput
 
 from sealtrail.adapter import Context, FrameworkState
+from sealtrail.crewai.events import listening
 from sealtrail.errors import Denied
 
 
@@ -29,7 +30,7 @@ class Turn:
 
     thought: str = ""
     action: tuple[str, str] | None = None  # Asked for in text, and not answered yet.
-    unreported_model: str | None = None  # Being called, and has not announced its reply.
+    models: set[str] = field(default_factory=set)  # Those that it was allowed to call.
     observed: set[int] = field(default_factory=set)  # Hashes of what its tools really returned.
 
 
@@ -63,7 +64,7 @@ def entered(context: Context, **changes: Any) -> Iterator[None]:
     outer = state_of(context)
     state = replace(outer, parent=outer, failed=False, **changes)
     try:
-        with context.having(state).entered():
+        with context.having(state).entered(), listening():
             yield
     except BaseException as error:
         state.failed = True  # Threads that CrewAI leaves behind can start nothing more.

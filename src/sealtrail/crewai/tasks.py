@@ -1,127 +1,181 @@
-"""Gates and records tasks: a crew's own, delegated work, a lone agent's, a Flow's methods."""
+"""Gates and records tasks: a crew's own, delegated work and a lone agent's."""
 
 from __future__ import annotations
 
-import asyncio
-import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from crewai import Agent, Task, TaskOutput
 from crewai.agents.agent_builder.base_agent import BaseAgent
-from crewai.flow.runtime import Flow
+from crewai.events.event_bus import crewai_event_bus
+from crewai.events.types.agent_events import AgentExecutionErrorEvent
 from crewai.lite_agent import LiteAgent
 from crewai.lite_agent_output import LiteAgentOutput
 from crewai.tools.agent_tools.base_agent_tools import BaseAgentTool
 from crewai.utilities.agent_utils import is_inside_event_loop
 
 from sealtrail import adapter, gate
-from sealtrail.adapter import Call, Context, FrameworkRun, Original, Permit, current_context
-from sealtrail.crewai.names import marks_on, role_of, task_name, tools_held_by
-from sealtrail.crewai.patches import AgentExecutor, wrap
-from sealtrail.crewai.state import Turn, answer_in, entered, state_of
-from sealtrail.crewai.steps import watching
+from sealtrail.adapter import Call, Context, Original, Permit, current_context
+from sealtrail.crewai.names import role_of, task_name, tools_held_by
+from sealtrail.crewai.patches import agent_executor, wrap
+from sealtrail.crewai.runs import check_agent, started
+from sealtrail.crewai.state import Halted, Turn, answer_in, entered, state_of
 from sealtrail.crewai.workers import in_own_thread, may_wait, own_asyncio
-from sealtrail.errors import BadInput, Denied
+from sealtrail.errors import Denied
 from sealtrail.trail import new_id
 
-_RUNS_TOOLS = ("execute_native_tool", "execute_tool_action", "execute_todo_sequential")
 
-
-def check_agent(agent: BaseAgent, tasks: Iterable[Any], *, enforced: bool) -> None:
-    """Refuse an agent whose tools are out of reach, if a policy or a mark should stop them."""
-    if not isinstance(agent, Agent):
-        cause = f"is a {type(agent).__name__}, which runs its tools outside CrewAI"
-    elif not issubclass(agent.executor_class, AgentExecutor):
-        cause = f"runs its tools in the deprecated {agent.executor_class.__name__}"
-    elif agent.a2a:
-        cause = "hands work to remote agents over A2A"
-    else:
-        return
-    finding = f"The agent {role_of(agent)!r} {cause}, where sealtrail cannot"
-    if enforced or any(marks_on(tool).need_approval for tool in tools_held_by(agent, *tasks)):
-        raise BadInput(
-            f"{finding} gate them. Use a plain crewai.Agent, and give it a tool for that work."
-        )
-    warnings.warn(f"{finding} see them. Only its tasks are recorded.", stacklevel=2)
-
-
-class _Attempt:
+@dataclass
+class Attempt:
     """One task, from the decision on it to the record of its end."""
 
-    def __init__(
-        self,
-        context: Context,
-        task: gate.Task,
-        *,
-        actor: str,
-        agent: BaseAgent | LiteAgent | None = None,
-        work: Any = None,
-        args: dict[str, Any] | None = None,
-        delegated: bool = False,
-    ) -> None:
-        if isinstance(agent, BaseAgent):
-            check_agent(agent, [work], enforced=context.enforced)
-        if args is None:
-            args = {"description": task.description, "expected_output": task.expected_output}
-        marks = gate.Marks() if delegated else task.marks  # It was approved once, as a whole.
-        self._context, self._work, self._agent = context, work, agent
-        self._call = Call("task", actor, task.name, args, task=task, marks=marks)
+    context: Context
+    task: gate.Task
+    actor: str
+    args: dict[str, Any] | None = None
+    agent: BaseAgent | LiteAgent | None = None
+    work: Any = None
+    revive: Callable[[Any], Any] | None = None  # Turns a recorded result into the body's.
+    delegated: bool = False
 
-    def run(self, body: Callable[[], Any], revive: Callable[[Any], Any]) -> Any:
-        """`revive` turns a recorded result back into what `body` would return."""
-        with self._asking():
-            permit = adapter.admit(self._call, self._context)
+    def run(self, body: Callable[[], Any]) -> Any:
+        with self._asking() as call:
+            permit = adapter.admit(call, self.context)
         if permit.repeated:
-            return revive(permit.result)
+            return self._repeat(permit)
         with self._running(permit):
             output = body()
         return self._finish(permit, output)
 
-    async def arun(self, body: Callable[[], Any], revive: Callable[[Any], Any]) -> Any:
-        with self._asking():
-            permit = await adapter.aadmit(self._call, self._context)
+    async def arun(self, body: Callable[[], Any]) -> Any:
+        with self._asking() as call:
+            permit = await adapter.aadmit(call, self.context)
         if permit.repeated:
-            return revive(permit.result)
+            return self._repeat(permit)
         with self._running(permit):
             output = await body()
         return await permit.aend(self._finish, permit, output)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
-        """A halt withdraws a waiting task's request. The caller should hear of the halt."""
+    def _asking(self) -> Iterator[Call]:
+        task, args = self.task, self.args
+        if isinstance(self.agent, BaseAgent):
+            check_agent(self.agent, [self.work], enforced=self.context.enforced)
+        if args is None:
+            args = {"description": task.description, "expected_output": task.expected_output}
+        marks = gate.Marks() if self.delegated else task.marks  # It was approved once, as a whole.
         try:
-            yield
+            yield Call("task", self.actor, task.name, args, task=task, marks=marks)
         except Denied as denial:
-            if (cause := self._context.halted) and cause is not denial:
+            # A halt withdraws a waiting task's request. The caller should hear of the halt.
+            if (cause := self.context.halted) and cause is not denial:
                 raise cause from cause.__cause__
             raise
 
     @contextmanager
     def _running(self, permit: Permit) -> Iterator[None]:
-        state = {"work": self._work, "agent": self._agent, "tool": None, "turn": Turn()}
         try:
-            with entered(permit.inside(), **state), watching():
+            with entered(permit.inside(), work=self.work, agent=self.agent, tool=None, turn=Turn()):
                 yield
         except BaseException as error:
             permit.fail(error)
             raise
 
+    def _repeat(self, permit: Permit) -> Any:
+        return self.revive(permit.result) if self.revive else permit.result
+
     def _finish(self, permit: Permit, output: Any) -> Any:
         # An agent's output can be rebuilt from its text; what a Flow's method returns cannot.
-        permit.finish(answer_in(output) if self._agent else output, record=answer_in)
+        permit.finish(answer_in(output) if self.agent else output, record=answer_in)
         return output
 
 
-def _unchanged(result: Any) -> Any:
-    return result
+Describe = Callable[..., Attempt | None]
 
 
-def _task_attempt(context: Context, task: Task, agent: BaseAgent) -> _Attempt:
+def _gates(owner: type, name: str, async_name: str | None) -> Callable[[Describe], Describe]:
+    """The decorated function describes a call of those methods, or gives None to let it by."""
+
+    def register(describe: Describe) -> Describe:
+        @wrap(owner, name)
+        def run(original: Original, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+            body = partial(original, subject, *args, **kwargs)
+            if owner is Agent and name == "kickoff" and is_inside_event_loop():
+                return body()  # It returns `kickoff_async()`.
+            with _described(describe, subject, args, kwargs) as (attempt, keep):
+                return keep(attempt.run(body) if attempt else body())
+
+        async def arun(original: Original, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+            body = partial(original, subject, *args, **kwargs)
+            with _described(describe, subject, args, kwargs) as (attempt, keep):
+                return keep(await (attempt.arun(body) if attempt else body()))
+
+        if async_name:
+            wrap(owner, async_name)(arun)
+        return describe
+
+    return register
+
+
+@contextmanager
+def _described(
+    describe: Describe, subject: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[tuple[Attempt | None, Callable[[Any], Any]]]:
+    inputs = None
+    if describe is _lone_agent:
+        inputs = {"prompt": _text_of(args[0] if args else kwargs["messages"], ("user", "system"))}
+    with started("task" if isinstance(subject, Task) else role_of(subject), inputs) as keep:
+        context = current_context()
+        yield describe(context, subject, *args, **kwargs) if context else None, keep
+
+
+@_gates(Task, "_execute_core", "_aexecute_core")
+def _own_task(context: Context, task: Task, /, agent: Any, *_: Any, **__: Any) -> Attempt | None:
+    if (agent := agent or task.agent) is None:
+        return None
+    return _attempt(context, task, agent, partial(_revive_output, task, agent))
+
+
+@_gates(Agent, "execute_task", "aexecute_task")
+def _handed_task(
+    context: Context, agent: Agent, /, task: Task, *_: Any, **__: Any
+) -> Attempt | None:
+    return None if _is_open(context, task, agent) else _attempt(context, task, agent, None)
+
+
+@_gates(Agent, "kickoff", "kickoff_async")
+@_gates(LiteAgent, "kickoff", None)
+def _lone_agent(
+    context: Context, agent: Agent, /, messages: Any, *_: Any, **__: Any
+) -> Attempt | None:
+    def revive(raw: str) -> LiteAgentOutput:
+        return LiteAgentOutput(raw=raw, agent_role=agent.role)
+
+    if _is_open(context, agent, agent):
+        return None
+    task = gate.Task(new_id(), "kickoff", _text_of(messages))
+    return Attempt(context, task, role_of(agent), agent=agent, work=agent, revive=revive)
+
+
+def _text_of(messages: Any, roles: tuple[str, ...] = ()) -> str:
+    if isinstance(messages, str):
+        return messages
+    chosen = (each for each in messages if not roles or each.get("role") in roles)
+    return "\n".join(str(message.get("content") or "") for message in chosen)
+
+
+def _is_open(context: Context, work: Any, agent: Agent) -> bool:
+    """Has this task already been admitted? CrewAI calls again for each retry."""
+    state = state_of(context)
+    return state.work is work and state.agent is agent and state.tool is None
+
+
+def _attempt(
+    context: Context, task: Task, agent: BaseAgent, revive: Callable[[Any], Any] | None
+) -> Attempt:
     name, marks, role = task_name(task), gate.marks_of(task), role_of(agent)
     parent, state = context.frames[-1].task, state_of(context)
     delegated = isinstance(state.tool, BaseAgentTool)
@@ -135,7 +189,7 @@ def _task_attempt(context: Context, task: Task, agent: BaseAgent) -> _Attempt:
         # CrewAI's planner and evaluator write the inputs into their descriptions.
         name, label = role, ""
     described = gate.Task(new_id(), name, task.description, task.expected_output, marks, label)
-    return _Attempt(context, described, actor=role, agent=agent, work=task, delegated=delegated)
+    return Attempt(context, described, role, None, agent, task, revive, delegated)
 
 
 def _revive_output(task: Task, agent: BaseAgent, raw: str) -> TaskOutput:
@@ -153,144 +207,19 @@ def _revive_output(task: Task, agent: BaseAgent, raw: str) -> TaskOutput:
     return task.output
 
 
-@wrap(Task, "_execute_core")
-def _task(original: Original, task: Task, /, agent: Any, *args: Any, **kwargs: Any) -> Any:
-    body = partial(original, task, agent, *args, **kwargs)
-    context, agent = current_context(), agent or task.agent
-    if context is None or agent is None:
-        return body()
-    return _task_attempt(context, task, agent).run(body, partial(_revive_output, task, agent))
+@wrap(Agent, "_check_execution_error")
+def _agent_failed(original: Original, agent: Agent, /, e: Exception, task: Any) -> Any:
+    """CrewAI announces no end for an aborted agent, and then warns of unpaired events."""
+    if isinstance(e, Halted):
+        crewai_event_bus.emit(agent, AgentExecutionErrorEvent(agent=agent, task=task, error=str(e)))
+    return original(agent, e, task)
 
 
-@wrap(Task, "_aexecute_core")
-async def _task_async(
-    original: Original, task: Task, /, agent: Any, *args: Any, **kwargs: Any
-) -> Any:
-    body = partial(original, task, agent, *args, **kwargs)
-    context, agent = current_context(), agent or task.agent
-    if context is None or agent is None:
-        return await body()
-    return await _task_attempt(context, task, agent).arun(
-        body, partial(_revive_output, task, agent)
-    )
-
-
-@wrap(Task, "_save_file")
-def _output_file(original: Original, task: Task, /, *args: Any, **kwargs: Any) -> None:
-    """Only a file that the run really wrote counts as its artifact."""
-    original(task, *args, **kwargs)
-    if (context := current_context()) and task.output_file:
-        for run in context.governed_runs:
-            if isinstance(run, FrameworkRun):
-                run.files.append(Path(task.output_file).expanduser().absolute())
-
-
-def _is_open(context: Context, work: Any, agent: Agent) -> bool:
-    """Has this task already been admitted? CrewAI calls again for each retry."""
-    state = state_of(context)
-    return state.work is work and state.agent is agent and state.tool is None
-
-
-@wrap(Agent, "execute_task")
-def _handed_task(original: Original, agent: Agent, /, task: Task, *args: Any, **kwargs: Any) -> Any:
-    body = partial(original, agent, task, *args, **kwargs)
-    context = current_context()
-    if context is None or _is_open(context, task, agent):
-        return body()
-    return _task_attempt(context, task, agent).run(body, _unchanged)
-
-
-@wrap(Agent, "aexecute_task")
-async def _handed_task_async(
-    original: Original, agent: Agent, /, task: Task, *args: Any, **kwargs: Any
-) -> Any:
-    body = partial(original, agent, task, *args, **kwargs)
-    context = current_context()
-    if context is None or _is_open(context, task, agent):
-        return await body()
-    return await _task_attempt(context, task, agent).arun(body, _unchanged)
-
-
-def _lone_attempt(context: Context, agent: Agent, messages: Any) -> _Attempt:
-    if not isinstance(messages, str):
-        messages = "\n".join(str(message.get("content") or "") for message in messages)
-    task = gate.Task(new_id(), "kickoff", messages)
-    return _Attempt(context, task, actor=role_of(agent), agent=agent, work=agent)
-
-
-def _revive_answer(agent: Agent, raw: str) -> LiteAgentOutput:
-    return LiteAgentOutput(raw=raw, agent_role=agent.role)
-
-
-@wrap(Agent, "kickoff")
-@wrap(LiteAgent, "kickoff")
-def _lone_agent(
-    original: Original, agent: Agent, /, messages: Any, *args: Any, **kwargs: Any
-) -> Any:
-    body = partial(original, agent, messages, *args, **kwargs)
-    context = current_context()
-    defers = isinstance(agent, Agent) and is_inside_event_loop()  # It returns `kickoff_async()`.
-    if context is None or defers or _is_open(context, agent, agent):
-        return body()
-    return _lone_attempt(context, agent, messages).run(body, partial(_revive_answer, agent))
-
-
-@wrap(Agent, "kickoff_async")
-async def _lone_agent_async(
-    original: Original, agent: Agent, /, messages: Any, *args: Any, **kwargs: Any
-) -> Any:
-    body = partial(original, agent, messages, *args, **kwargs)
-    context = current_context()
-    if context is None or _is_open(context, agent, agent):
-        return await body()
-    return await _lone_attempt(context, agent, messages).arun(body, partial(_revive_answer, agent))
-
-
-@wrap(Flow, "_execute_method")
-async def _flow_method(
-    original: Original, flow: Flow[Any], name: str, method: Any, /, *args: Any, **kwargs: Any
-) -> Any:
-    """A user's Flow methods are tasks. CrewAI's agent executor is a Flow too, which runs tools."""
-    context = current_context()
-    if context and not type(flow).is_crewai_internal:
-        method = _gated_method(context, flow, name, method)
-    elif (
-        context
-        and name in _RUNS_TOOLS
-        and isinstance(flow, AgentExecutor)
-        and may_wait(context.gates, flow.original_tools)
-    ):
-        method = partial(in_own_thread, method)
-    return await original(flow, name, method, *args, **kwargs)
-
-
-@wrap(own_asyncio(sys.modules[AgentExecutor.__module__]), "to_thread")
+@wrap(own_asyncio(agent_executor), "to_thread")
 async def _parallel_step(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     """A planning agent sends the steps of its plan to threads, where they run tools."""
-    context = current_context()
-    if context and may_wait(
-        context.gates, tools_held_by(state_of(context).agent, state_of(context).work)
-    ):
-        original = in_own_thread
+    if context := current_context():
+        state = state_of(context)
+        if may_wait(context.gates, tools_held_by(state.agent, state.work)):
+            original = in_own_thread
     return await original(*args, **kwargs)
-
-
-def _gated_method(context: Context, flow: Flow[Any], name: str, method: Any) -> Any:
-    marks = gate.marks_of(getattr(type(flow), name, None)) | gate.marks_of(method)
-    in_thread = in_own_thread if may_wait(context.gates, ()) else asyncio.to_thread
-
-    async def gated(*args: Any, **kwargs: Any) -> Any:
-        async def body() -> Any:
-            if asyncio.iscoroutinefunction(method):
-                result = await method(*args, **kwargs)
-            else:
-                result = await in_thread(method, *args, **kwargs)
-            return await result if asyncio.iscoroutine(result) else result
-
-        given = {f"_{place}": value for place, value in enumerate(args)} | kwargs
-        task = gate.Task(new_id(), str(name), marks=marks)
-        given = {key: answer_in(value) for key, value in given.items()}
-        attempt = _Attempt(context, task, actor=flow._definition.name, args=given)
-        return await attempt.arun(body, _unchanged)
-
-    return gated

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
 from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
@@ -51,16 +50,10 @@ def _answer_or_pause(context: Context, pending: ApprovalPending, answered: set[s
     if interrupt_id in answers and interrupt_id not in answered:
         answered.add(interrupt_id)
         said = answer_in(answers[interrupt_id])
-        fields: dict[str, Any] = {
-            "by": said.by,
-            "reason": said.reason,
-            "roles": said.roles,
-            "args": said.args,
-        }
         # NotPending: it was answered elsewhere a moment ago.
         with context.recording(), suppress(NotPending):
             try:
-                answer(pending.trail, request.id, said.approved, via="callback", **fields)
+                answer(pending.trail, request.id, via="callback", **vars(said))
             except AnswerRefused as refusal:
                 refused = str(refusal)
         if refused is None:
@@ -69,15 +62,19 @@ def _answer_or_pause(context: Context, pending: ApprovalPending, answered: set[s
     raise GraphInterrupt((interrupt,))
 
 
-def report_error(permit: Permit, error: BaseException) -> None:
-    """Record how a body that raised has ended. LangGraph raises to pause and to jump, too."""
+def report_error(permit: Permit, error: BaseException) -> BaseException:
+    """Record how a body that raised has ended, and give the error to raise.
+
+    LangGraph raises to pause and to jump, too.
+    """
     if isinstance(error, ParentCommand):
-        permit.finish(brief(error.args[0]), replayable=False)
+        error.args = (permit.finish(error.args[0], record=brief),)
     elif isinstance(error, Halted):
         permit.fail(error.cause)
     elif isinstance(error, GraphBubbleUp):
         permit.pause()
     else:
-        permit.fail(error)
+        error = permit.fail(error)
         if isinstance(error, Exception):
             stop_if_halted(permit.context)
+    return error

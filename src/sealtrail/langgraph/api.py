@@ -9,10 +9,8 @@ from langgraph.pregel import Pregel
 from sealtrail.adapter import AnyPolicy, Keywords, Location, Options
 from sealtrail.errors import BadInput
 from sealtrail.gate import marks_of
-from sealtrail.langgraph import models, nodes, patches, tools  # noqa: F401  # They register patches.
-from sealtrail.langgraph.graphs import bind, binding_of
-from sealtrail.langgraph.outline import Outline
-from sealtrail.langgraph.runs import Binding
+from sealtrail.langgraph import nodes, patches  # noqa: F401  # `nodes` registers its patches.
+from sealtrail.langgraph.graphs import bind, binding_of, prepared
 from sealtrail.trail import Run, Trail
 
 if TYPE_CHECKING:
@@ -53,11 +51,7 @@ def instrument(
         raise BadInput(f"`interrupts` is True or False, not {interrupts!r:.60}.")
     checked = Options(trail, policy, **options)
     install()
-    outline = Outline(graph)
-    for tool in outline.tools:
-        tools.check_tool(tool, enforced=checked.gate.enforces)
-    checked.gate.prepare(outline.agents, [tool.name for tool in outline.tools], outline.task_names)
-    bind(graph, Binding(checked, outline.content(), interrupts))
+    bind(graph, prepared(graph, checked, interrupts=interrupts))
     return graph
 
 

@@ -13,7 +13,16 @@ from langgraph._internal._config import patch_configurable
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import PregelLoop
 
-from sealtrail.adapter import OUTSIDE, Context, Original, current_context, in_thread, run_to_join
+from sealtrail.adapter import (
+    OUTSIDE,
+    Context,
+    Options,
+    Original,
+    current_context,
+    in_thread,
+    options_for,
+    run_to_join,
+)
 from sealtrail.gate import mark, marks_of
 from sealtrail.langgraph.interrupts import address_answer
 from sealtrail.langgraph.invocations import (
@@ -25,11 +34,11 @@ from sealtrail.langgraph.invocations import (
     state_of,
     stop_if_halted,
 )
-from sealtrail.langgraph.models import listening
-from sealtrail.langgraph.outline import DEFAULT_ROLE, name_of
+from sealtrail.langgraph.outline import DEFAULT_ROLE, Outline, name_of
 from sealtrail.langgraph.patches import wrap
 from sealtrail.langgraph.runs import FRAMEWORK, Binding, GraphRun
 from sealtrail.langgraph.series import joining_series
+from sealtrail.langgraph.tools import check_tool
 
 _BINDING = "_sealtrail_binding"
 _END = object()
@@ -45,6 +54,22 @@ def binding_of(graph: Any) -> Binding | None:
     return getattr(graph, _BINDING, None)
 
 
+def _binding_for(graph: Any, outer: Context | None) -> Binding | None:
+    """Its own, or that of `sealtrail run`, whose program does not expect our interrupts."""
+    if (binding := binding_of(graph)) is None and (options := options_for(None, outer)):
+        return prepared(graph, options, interrupts=False)
+    return binding
+
+
+def prepared(graph: Any, options: Options, *, interrupts: bool) -> Binding:
+    """Refuse now what would go wrong later: the key, a misspelled rule, an ungovernable tool."""
+    outline = Outline(graph)
+    for tool in outline.tools:
+        check_tool(tool, enforced=options.gate.enforces)
+    options.gate.prepare(outline.agents, [tool.name for tool in outline.tools], outline.task_names)
+    return Binding(options, outline.content(), interrupts)
+
+
 @wrap(Pregel, "copy")
 def _copy(original: Original, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`with_config` makes a copy, which must not be a way round the gate."""
@@ -57,13 +82,15 @@ def _copy(original: Original, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
 class _Invocation:
     """One call of `stream` or `astream`: a run of its own, or a part of the run around it."""
 
-    def __init__(self, graph: Any, given: Any, config: Any, outer: Context | None) -> None:
-        context, binding = outer or OUTSIDE, binding_of(graph)
+    def __init__(
+        self, graph: Any, binding: Binding | None, given: Any, config: Any, outer: Context | None
+    ) -> None:
+        context = outer or OUTSIDE
         stop_if_halted(context)
         self._outer = context if state_of(context).executions else None  # If it is in a graph.
         if not self._outer:
             context = context.without_ended_runs(binding.options.gate if binding else None)
-        self.run = None
+        self.run: GraphRun | None = None
         if binding and not run_to_join(context, binding.options, FRAMEWORK):
             thread = ((config or {}).get("configurable") or {}).get("thread_id")
             self.run = GraphRun(binding, graph, given, thread, context)
@@ -79,7 +106,7 @@ class _Invocation:
     def step(self) -> Iterator[None]:
         """Around the graph's own code only: whoever reads the stream is not in the run."""
         try:
-            with self._context.entered(), listening():
+            with self._context.entered():
                 yield
         except Halted as halted:
             if self._outer and self._outer.halted:
@@ -99,10 +126,11 @@ def _stream(
     original: Original, graph: Any, /, input: Any, config: Any = None, **options: Any
 ) -> Generator[Any, None, None]:
     chunks, outer = original(graph, input, config, **options), context_in(config)
-    if outer is None and binding_of(graph) is None:
+    binding = _binding_for(graph, outer)
+    if outer is None and binding is None:
         yield from chunks
         return
-    invocation = _Invocation(graph, input, config, outer)
+    invocation = _Invocation(graph, binding, input, config, outer)
 
     def end(error: BaseException | None) -> None:
         try:
@@ -136,12 +164,13 @@ async def _astream(
     original: Original, graph: Any, /, input: Any, config: Any = None, **options: Any
 ) -> AsyncGenerator[Any, None]:
     chunks, outer = original(graph, input, config, **options), context_in(config)
-    if outer is None and binding_of(graph) is None:
+    binding = _binding_for(graph, outer)
+    if outer is None and binding is None:
         async with aclosing(chunks):
             while (chunk := await _next_owned(chunks)) is not _END:
                 yield chunk
         return
-    invocation = _Invocation(graph, input, config, outer)
+    invocation = _Invocation(graph, binding, input, config, outer)
     failure = None
     try:
         if invocation.run:

@@ -10,6 +10,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp
 
 from sealtrail.adapter import Context, FrameworkState, current_context
+from sealtrail.errors import Denied
 from sealtrail.langgraph.reruns import Rerun
 
 IN_CONFIG = "__pregel_sealtrail"  # With this prefix, LangGraph keeps it out of what it emits.
@@ -32,14 +33,25 @@ class Execution:
     loop: Any = None  # LangGraph's, once it has loaded its checkpoint.
     leaving: bool = False  # The loop has ended, and waits for its threads.
     thoughts: dict[str, str] = field(default_factory=dict)  # Said with a tool call, by its id.
-    model_calls: set[object] = field(default_factory=set)  # Those under way.
+
+
+@dataclass(eq=False)
+class Node:
+    """One attempt at a node."""
+
+    denial: Denied | None = None  # Of a model call. It ends the node.
+    notes: dict[str, str] = field(default_factory=dict)  # Still to be told, by tool call id.
 
 
 @dataclass(eq=False)
 class GraphState(FrameworkState):
     executions: tuple[Execution, ...] = ()
+    node: Node | None = None  # None inside a tool.
     rerun: Rerun | None = None  # Of the nearest node that has a checkpoint to go back to.
     tallies: tuple[Counter[str], ...] = ()  # Of the tool calls under way in this node.
+
+    def obstacle(self) -> BaseException | None:
+        return self.node.denial if self.node else None
 
     def may_wait(self) -> bool:
         return not any(each.leaving for each in self.executions)
@@ -59,5 +71,6 @@ def context_in(config: Mapping[str, Any] | None) -> Context | None:
 
 
 def stop_if_halted(context: Context) -> None:
-    if cause := context.halted:
-        raise (Halted(cause) if state_of(context).executions else cause) from None
+    state = state_of(context)
+    if cause := context.halted or state.obstacle():
+        raise (Halted(cause) if state.executions else cause) from None

@@ -1,94 +1,41 @@
-"""Records model calls as they end, so that their tokens count in the very next decision."""
+"""Gates each call of a model, and records it as it ends.
+
+Every way to call a LangChain model tells a callback manager before the request, and tells the
+managers that this returns how the call ended. A handler could not wait for the gate in async code.
+"""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from uuid import UUID
 from weakref import WeakValueDictionary
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core import callbacks
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.tracers.context import register_configure_hook
 
-from sealtrail.adapter import Context, current_context, record
-from sealtrail.langgraph.invocations import state_of, stop_if_halted
+from sealtrail.adapter import (
+    Context,
+    ModelCall,
+    Original,
+    Tokens,
+    aadmit_model,
+    admit_model,
+    current_context,
+    record,
+)
+from sealtrail.adapter.recording import record_malformed
+from sealtrail.errors import Denied
+from sealtrail.langgraph.invocations import context_in, state_of, stop_if_halted
+from sealtrail.langgraph.patches import wrap
 from sealtrail.langgraph.states import message_content
-from sealtrail.trail.run import error_content
 
 _nodes: WeakValueDictionary[str, Context] = WeakValueDictionary()
 _NODE = "langgraph_checkpoint_ns"
-
-
-@dataclass(eq=False)
-class _Begun:
-    context: Context
-    model: str | None
-    provider: str | None
-    prompt: list[Any]
-    at: int
-
-
-class _Listener(BaseCallbackHandler):
-    run_inline = raise_error = True
-    ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
-
-    def __init__(self) -> None:
-        # Each run holds its own, so that a call whose end is never told is not kept for ever.
-        self._begun: WeakValueDictionary[UUID, _Begun] = WeakValueDictionary()
-
-    def on_chat_model_start(self, serialized: Any, messages: list[Any], **details: Any) -> None:
-        self._begin(serialized, messages[0], details)
-
-    def on_llm_start(self, serialized: Any, prompts: list[str], **details: Any) -> None:
-        self._begin(serialized, prompts, details)
-
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        if begun := self._end(run_id):
-            with begun.context.recording():
-                _record(begun, response)
-
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        if begun := self._end(run_id):
-            partial = details.get("response")  # A stream may break after its tokens were told.
-            meta = {**_meta(begun), **(_tokens(partial) if partial else {}), "failed": True}
-            record(begun.context, "model.call", error_content(error), name=begun.model, meta=meta)
-
-    def _begin(self, serialized: Any, prompt: list[Any], details: dict[str, Any]) -> None:
-        metadata = details.get("metadata") or {}
-        if context := current_context() or _nodes.get(metadata.get(_NODE, "")):
-            stop_if_halted(context)
-            model = metadata.get("ls_model_name") or (serialized or {}).get("name")
-            begun = _Begun(
-                context, model, metadata.get("ls_provider"), prompt, time.perf_counter_ns()
-            )
-            self._begun[details["run_id"]] = begun
-            state_of(context).executions[0].model_calls.add(begun)
-
-    def _end(self, run_id: UUID) -> _Begun | None:
-        if begun := self._begun.pop(run_id, None):
-            state_of(begun.context).executions[0].model_calls.discard(begun)
-        return begun
-
-
-_LISTENER = _Listener()
-_listener: ContextVar[BaseCallbackHandler | None] = ContextVar("sealtrail_models", default=None)
-register_configure_hook(_listener, inheritable=True)
-
-
-@contextmanager
-def listening() -> Iterator[None]:
-    """LangChain adds the listener to whatever callbacks the user gives, at any depth."""
-    token = _listener.set(_LISTENER)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+_REQUEST = "_sealtrail_request"
 
 
 def follow(config: Any, context: Context) -> None:
@@ -96,22 +43,153 @@ def follow(config: Any, context: Context) -> None:
     _nodes[config["metadata"][_NODE]] = context
 
 
-def _record(begun: _Begun, response: LLMResult) -> None:
-    context, reply = begun.context, _reply(response)
+@dataclass
+class _Request:
+    context: Context
+    call: ModelCall
+    prompt: Any
 
-    def prompt() -> dict[str, Any]:
-        return {"messages": list(map(_shown, begun.prompt)), "response": _shown(reply)}
+    def finish(self, response: LLMResult) -> None:
+        context, reply = self.context, _reply(response)
 
-    meta = {**_meta(begun), **_tokens(response)}
-    record(context, "model.call", None, prompt=prompt, name=begun.model, meta=meta)
-    if isinstance(reply, AIMessage) and reply.tool_calls:
-        if reply.text:
-            state_of(context).executions[0].thoughts[str(reply.tool_calls[0]["id"])] = str(
-                reply.text
-            )
-    elif reply is not None:
-        answer = str(reply.text) if isinstance(reply, BaseMessage) else reply
-        record(context, "step", {"thought": "", "answer": answer})
+        def shown() -> dict[str, Any]:
+            messages = [self.prompt] if isinstance(self.prompt, str) else self.prompt
+            return {"messages": list(map(_shown, messages)), "response": _shown(reply)}
+
+        if (getattr(reply, "usage_metadata", None) or {}).get("total_cost") == 0:
+            # That is how LangChain marks a reply from its cache.
+            self.call.finish(Tokens(), prompt=shown, meta={"cached": True})
+        else:
+            self.call.finish(_tokens_in(response), prompt=shown)
+        if isinstance(reply, AIMessage) and (reply.tool_calls or reply.invalid_tool_calls):
+            for broken in reply.invalid_tool_calls:
+                record_malformed(context, None, broken["name"], broken["args"], broken["error"])
+            for execution in state_of(context).executions[:1] if reply.tool_calls else ():
+                execution.thoughts[str(reply.tool_calls[0]["id"])] = str(reply.text)
+        elif reply is not None:
+            answer = str(reply.text) if isinstance(reply, BaseMessage) else reply
+            record(context, "step", {"thought": "", "answer": answer})
+
+    def fail(self, error: BaseException, response: LLMResult | None = None, **_: Any) -> None:
+        """A stream may break after its tokens were told."""
+        self.call.fail(error, _tokens_in(response) if response else None)
+
+
+@contextmanager
+def _asking(context: Context, admitted: list[_Request]) -> Iterator[None]:
+    """A denial ends the node, whatever retries, fallbacks or handlers are around the model."""
+    try:
+        yield
+    except BaseException as error:
+        for request in admitted:  # The rest of a batch.
+            request.fail(error)
+        if isinstance(error, Denied) and (node := state_of(context).node):
+            node.denial = node.denial or error
+        if isinstance(error, Exception):
+            stop_if_halted(context)
+        raise
+
+
+def _started(manager: Any, serialized: Any) -> tuple[Context | None, Any, Any]:
+    """The context of a call, and the names of its model and provider."""
+    metadata = manager.metadata
+    context = current_context() or _nodes.get(metadata.get(_NODE, ""))
+    model = metadata.get("ls_model_name") or (serialized or {}).get("name")
+    return context, model, metadata.get("ls_provider")
+
+
+@wrap(callbacks.CallbackManager, "on_chat_model_start", "on_llm_start")
+def _start(
+    original: Original, manager: Any, /, serialized: Any, prompts: Any, *args: Any, **kwargs: Any
+) -> Any:
+    context, model, provider = _started(manager, serialized)
+    if context is None:
+        return original(manager, serialized, prompts, *args, **kwargs)
+    requests: list[_Request] = []
+    with _asking(context, requests):
+        for prompt in prompts:
+            call = admit_model(context, model, provider=provider)
+            requests.append(_Request(context, call, prompt))
+        return _attached(requests, original(manager, serialized, prompts, *args, **kwargs))
+
+
+@wrap(callbacks.AsyncCallbackManager, "on_chat_model_start", "on_llm_start")
+async def _astart(
+    original: Original, manager: Any, /, serialized: Any, prompts: Any, *args: Any, **kwargs: Any
+) -> Any:
+    context, model, provider = _started(manager, serialized)
+    if context is None:
+        return await original(manager, serialized, prompts, *args, **kwargs)
+    requests: list[_Request] = []
+    with _asking(context, requests):
+        for prompt in prompts:
+            call = await aadmit_model(context, model, provider=provider)
+            requests.append(_Request(context, call, prompt))
+        return _attached(requests, await original(manager, serialized, prompts, *args, **kwargs))
+
+
+def _attached(requests: list[_Request], managers: list[Any]) -> list[Any]:
+    for request, manager in zip(requests, managers, strict=True):
+        vars(manager)[_REQUEST] = request
+    return managers
+
+
+def _end(how: Any, original: Original, manager: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if request := vars(manager).pop(_REQUEST, None):
+        how(request, *args, **kwargs)
+    return original(manager, *args, **kwargs)
+
+
+async def _aend(how: Any, original: Original, manager: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if request := vars(manager).pop(_REQUEST, None):
+        await request.call.aend(how, request, *args, **kwargs)
+    return await original(manager, *args, **kwargs)
+
+
+for _name, _how in (("on_llm_end", _Request.finish), ("on_llm_error", _Request.fail)):
+    wrap(callbacks.CallbackManagerForLLMRun, _name)(partial(_end, _how))
+    wrap(callbacks.AsyncCallbackManagerForLLMRun, _name)(partial(_aend, _how))
+
+
+with suppress(ImportError):  # Newer releases have decision models, which report as chains do.
+    from langchain_core.decisions import BaseDecisionModel
+
+    @wrap(BaseDecisionModel, "invoke")
+    def _decide(
+        original: Original, model: Any, /, input: Any, config: Any = None, **kw: Any
+    ) -> Any:
+        if (context := context_in(config)) is None:
+            return original(model, input, config, **kw)
+        with _asking(context, []):
+            call = admit_model(context, model.model, provider=model._provider)
+        try:
+            response = original(model, input, config, **kw)
+        except BaseException as error:
+            call.fail(error)
+            raise
+        _decided(call, input, response)
+        return response
+
+    @wrap(BaseDecisionModel, "ainvoke")
+    async def _adecide(
+        original: Original, model: Any, /, input: Any, config: Any = None, **kw: Any
+    ) -> Any:
+        if (context := context_in(config)) is None:
+            return await original(model, input, config, **kw)
+        with _asking(context, []):
+            call = await aadmit_model(context, model.model, provider=model._provider)
+        try:
+            response = await original(model, input, config, **kw)
+        except BaseException as error:
+            await call.aend(call.fail, error)
+            raise
+        await call.aend(_decided, call, input, response)
+        return response
+
+
+def _decided(call: ModelCall, request: Any, response: Any) -> None:
+    tokens = _tokens(response.usage) if response.usage else None
+    call.finish(tokens, prompt=lambda: {"messages": request, "response": response.answers})
 
 
 def _reply(response: LLMResult) -> BaseMessage | str | None:
@@ -120,22 +198,22 @@ def _reply(response: LLMResult) -> BaseMessage | str | None:
     return getattr(first, "message", first.text) if first else None
 
 
-def _tokens(response: LLMResult) -> dict[str, Any]:
-    """As the provider reported them. None are made up, and a cached reply spent none."""
+def _tokens_in(response: LLMResult) -> Tokens | None:
     if usage := getattr(_reply(response), "usage_metadata", None):
-        if usage.get("total_cost") == 0:  # How LangChain marks a reply from its cache.
-            return {"cached": True}
-        return {name: usage.get(name) for name in ("input_tokens", "output_tokens")}
-    if usage := (response.llm_output or {}).get("token_usage"):
-        usage = usage if isinstance(usage, dict) else vars(usage)
-        read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
-        return {"input_tokens": read, "output_tokens": written}
-    return {}
+        return _tokens(usage)
+    if (usage := (response.llm_output or {}).get("token_usage")) is None:
+        return None
+    # Of a batch of plain prompts, the first has the usage of them all, and the others an empty one.
+    usage = usage if isinstance(usage, dict) else vars(usage)
+    tokens = Tokens(usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0)
+    return tokens.with_total(usage.get("total_tokens"))
 
 
-def _meta(begun: _Begun) -> dict[str, Any]:
-    provider = {"provider": begun.provider} if begun.provider else {}
-    return {"duration_us": (time.perf_counter_ns() - begun.at) // 1000, **provider}
+def _tokens(usage: Mapping[str, Any]) -> Tokens:
+    details = usage.get("input_token_details") or {}
+    cache = details.get("cache_read") or 0, details.get("cache_creation") or 0
+    tokens = Tokens(usage["input_tokens"], usage["output_tokens"], *cache)
+    return tokens.with_total(usage.get("total_tokens"))
 
 
 def _shown(message: object) -> object:

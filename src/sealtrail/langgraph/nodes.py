@@ -21,7 +21,7 @@ from sealtrail.adapter import Call, Context, Original, Permit, Task, current_con
 from sealtrail.gate import mark, marks_of
 from sealtrail.langgraph.admission import aadmit, admit, report_error
 from sealtrail.langgraph.interrupts import is_request
-from sealtrail.langgraph.invocations import IN_CONFIG, changed, state_of
+from sealtrail.langgraph.invocations import IN_CONFIG, Halted, Node, changed, state_of
 from sealtrail.langgraph.models import follow
 from sealtrail.langgraph.outline import marks_on, role_of
 from sealtrail.langgraph.patches import wrap
@@ -115,8 +115,9 @@ class _Attempt:
         body = task.proc.steps[0] if isinstance(task.proc, RunnableSeq) else task.proc
         actor = role_of(execution.graph, task.name, context.actor)
         self._rerun = Rerun(execution.loop, task, body) if execution.loop.checkpointer else None
+        self._node = Node()
         rerun = self._rerun or state_of(context).rerun
-        self.outside = changed(context, actor=actor, rerun=rerun, tallies=())
+        self.outside = changed(context, actor=actor, node=self._node, rerun=rerun, tallies=())
         self.call: Call | None = None
         if task.name != START:
             node = Task(new_id(), task.name, marks=marks_on(body))
@@ -131,8 +132,14 @@ class _Attempt:
         """Around the node. Gives its config, which takes the context to the user's threads."""
         inside = permit.inside() if permit else self.outside
         follow(self._config, inside)
-        with inside.entered():
-            yield patch_configurable(self._config, {IN_CONFIG: inside})
+        try:
+            with inside.entered():
+                yield patch_configurable(self._config, {IN_CONFIG: inside})
+        except Exception:
+            if not self._node.denial:
+                raise
+        if self._node.denial:  # The node's own `except` may have swallowed it.
+            raise Halted(self._node.denial)
 
     def pause_if_asked(self) -> None:
         """Pause even if the node's own `except` swallowed the interrupt: a person was asked."""

@@ -10,6 +10,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from sealtrail.adapter import Context, FrameworkRun, Options
+from sealtrail.adapter.recording import record_pause
 from sealtrail.gate import Series
 from sealtrail.langgraph.outline import name_of
 from sealtrail.langgraph.states import brief, named_arguments
@@ -64,11 +65,6 @@ class GraphRun(FrameworkRun):
         self._variables.run(self._stack.enter_context, self.opened())
         _open.add(self)
 
-    def log(self, kind: str, **meta: object) -> None:
-        run = self.run
-        with self.context.recording():
-            run.trail.queue(run.trail.draft(kind, name=run.name, run=run, meta=meta))
-
     def close(self, loop: Any, error: BaseException | None) -> None:
         """Seal the run's end. `loop` is LangGraph's, if it came so far."""
         self.ended = True
@@ -80,7 +76,7 @@ class GraphRun(FrameworkRun):
         if self.series:
             self.series.finished = bool(finished)
         if not (finished or error or self.run.halted):
-            self.log("run.pause")
+            record_pause(self.context)
         self.output = loop and loop.output
         self.run.result = brief(self.output)
         try:

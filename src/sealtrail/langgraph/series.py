@@ -14,6 +14,7 @@ from typing import Any
 from langgraph._internal._constants import CONFIG_KEY_RESUMING
 from langgraph.types import Command
 
+from sealtrail.adapter.recording import record_resume
 from sealtrail.gate import Series
 from sealtrail.gate.identity import fingerprint
 from sealtrail.langgraph.invocations import state_of
@@ -26,9 +27,8 @@ _PREFIX = "__sealtrail__"
 def joining_series(governed: GraphRun | None, loop: Any) -> Iterator[None]:
     """Around the loop's first step, which applies its input to the checkpoint."""
     if governed is None or not loop.checkpointer:
-        if governed and (
-            rerun := state_of(governed.outer).rerun
-        ):  # It begins again with that node.
+        # Inside a node that has a checkpoint, it begins again with that node.
+        if governed and (rerun := state_of(governed.outer).rerun):
             account = fingerprint(rerun.key("graph", governed.run.name)).hex()[:32]
             governed.series = Series(governed.run, account)
         yield
@@ -43,7 +43,7 @@ def joining_series(governed: GraphRun | None, loop: Any) -> Iterator[None]:
     yield
     governed.series = Series(governed.run, account, replaces=None if resumes else earlier)
     if resumes and earlier:
-        governed.log("run.resume", first_run=earlier)
+        record_resume(governed.context, earlier)
 
 
 def _resumes(loop: Any) -> bool:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, partial, wraps
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import lru_cache, wraps
 from types import MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool
@@ -17,20 +18,18 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from sealtrail.adapter import Call, Context, Original, Permit, current_context, record
+from sealtrail.adapter.recording import record_malformed
 from sealtrail.errors import BadInput, Denied
 from sealtrail.langgraph.admission import aadmit, admit, report_error
-from sealtrail.langgraph.arguments import arguments, drawn_defaults, validated, with_edits
+from sealtrail.langgraph.arguments import Arguments
 from sealtrail.langgraph.failures import describe, revive
 from sealtrail.langgraph.interrupts import is_request
-from sealtrail.langgraph.invocations import changed, context_in, state_of, stop_if_halted
+from sealtrail.langgraph.invocations import context_in, state_of, stop_if_halted
 from sealtrail.langgraph.outline import DEFAULT_ROLE, marks_on
 from sealtrail.langgraph.patches import wrap
+from sealtrail.langgraph.results import ToolFailed, replies_in, reply_to, tell
 from sealtrail.langgraph.states import brief
 from sealtrail.langgraph.tallies import take_numbers
-
-
-class ToolFailed(Exception):
-    """How an error that a tool returned as a message is recorded."""
 
 
 def check_tool(tool: BaseTool, *, enforced: bool) -> None:
@@ -55,6 +54,14 @@ def _tool_chosen(
             check_tool(tool, enforced=context.enforced)
         stop_if_halted(context)
     return original(node, call, runtime, tool)
+
+
+@wrap(ToolNode, "_validate_tool_call")
+def _tool_unknown(original: Original, node: Any, /, call: Any) -> Any:
+    refusal = original(node, call)
+    if refusal and (context := current_context()):
+        record_malformed(context, None, call["name"], call["args"], refusal.text)
+    return refusal
 
 
 @wrap(BaseTool, "run")
@@ -93,9 +100,13 @@ def _hold_interrupt(original: Original, /, *args: Any) -> Any:
 
 
 @wrap(ToolNode, "_combine_tool_outputs")
-def _raise_held(original: Original, node: Any, /, outputs: list[Any], input_type: Any) -> Any:
+def _calls_ended(original: Original, node: Any, /, outputs: list[Any], input_type: Any) -> Any:
     if held := [output for output in outputs if isinstance(output, GraphInterrupt)]:
         raise GraphInterrupt(tuple(each for interrupt in held for each in interrupt.args[0]))
+    if (context := current_context()) and (attempt := state_of(context).node) and attempt.notes:
+        for reply in replies_in(outputs):  # ToolNode has made these from errors.
+            if note := attempt.notes.pop(reply.tool_call_id, None):
+                tell(reply, note)
     return original(node, outputs, input_type)
 
 
@@ -152,132 +163,146 @@ class _Use:
         self, context: Context, tool: BaseTool, given: Any, options: dict[str, Any]
     ) -> None:
         self._context, self._tool, self._given = context, tool, given
-        self._config, self._tool_call_id = options.get("config"), options.get("tool_call_id")
-        self._rerun = rerun = state_of(context).rerun
-        self._requested = bool(rerun and rerun.asks_for(self._tool_call_id))
+        self._config, self._id = options.get("config"), options.get("tool_call_id")
+        self._state = state_of(context)
+        self._rerun = rerun = self._state.rerun
+        self._requested = bool(rerun and rerun.asks_for(self._id))
         self._tally = Counter[str]()
         self._note = ""
         self._key: str | None = None
-        self._args: Any = None
+        self._args: Arguments | None = None  # Once the tool has accepted its input.
         self._recalled = False
         self.output: Any = None
 
     @contextmanager
     def answering(self) -> Iterator[None]:
         """A model that asked reads a denial as the tool's error. Code that asked gets it raised."""
+        if self._id is None:
+            yield
+            return
         try:
             yield
         except Denied as denial:
-            if self._tool_call_id is None:
-                raise
-            self.output = ToolMessage(
-                f"This call was denied: {denial.reason}",
-                name=self._tool.name,
-                tool_call_id=self._tool_call_id,
-                status="error",
-            )
-        if self._note and isinstance(message := self.output, ToolMessage):
-            blocks, note = message.content, {"type": "text", "text": self._note}
-            message.content = (
-                f"{blocks}\n\n{self._note}" if isinstance(blocks, str) else [*blocks, note]
-            )
-        if self._tool_call_id is not None and not self._recalled:
-            thoughts = [each.thoughts for each in state_of(self._context).executions[:1]] or [{}]
-            seen = self.output.content if isinstance(self.output, ToolMessage) else self.output
+            text, name = f"This call was denied: {denial.reason}", self._tool.name
+            self.output = ToolMessage(text, name=name, tool_call_id=self._id, status="error")
+        except ValueError as error:
+            if self._args is None:
+                self._record_malformed(error)
+            raise
+        finally:
+            reply = reply_to(self._id, self.output)
+            if self._note and reply:
+                tell(reply, self._note)
+            elif self._note and self._state.node:
+                self._state.node.notes[self._id] = self._note
+        seen = reply.content if reply else brief(self.output)
+        if self._args is None:  # The tool has a `handle_validation_error`.
+            self._record_malformed(seen)
+        elif not self._recalled:
+            executions = self._state.executions
             step = {
-                "thought": thoughts[0].pop(self._tool_call_id, ""),
+                "thought": executions[0].thoughts.pop(self._id, "") if executions else "",
                 "action": self._tool.name,
-                "input": self._args,
-                "observation": brief(seen),
+                "input": self._args.shown,
+                "observation": seen,
             }
             record(self._context, "step", step)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = self._prepare("func", args, kwargs)
-        if not isinstance(call, Call):
-            return call
-        permit = admit(self._context, call)
+        arguments = self._accept("func", args, kwargs)
+        if earlier := self._earlier(arguments):
+            return _outcome(earlier)
+        permit = admit(self._context, self._call(arguments))
         if permit.repeated:
             return self._keep(permit.result)
-        args, kwargs = with_edits(self._tool, args, kwargs, permit)
         try:
             with self._running(permit):
-                result = self._tool._run(*args, **kwargs)
+                result = self._tool._run(*arguments.args, **arguments.kwargs)
         except BaseException as error:
-            report_error(permit, error)
-            raise
-        return self._keep(_finish(permit, result))
+            _reraise(error, self._fail(permit, error))
+        return self._finish(permit, result)
 
     async def arun(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = self._prepare("coroutine", args, kwargs)
-        if not isinstance(call, Call):
-            return call
-        permit = await aadmit(self._context, call)
+        arguments = self._accept("coroutine", args, kwargs)
+        if earlier := self._earlier(arguments):
+            return _outcome(earlier)
+        permit = await aadmit(self._context, self._call(arguments))
         if permit.repeated:
             return self._keep(permit.result)
-        args, kwargs = with_edits(self._tool, args, kwargs, permit)
         try:
             with self._running(permit):
-                result = await self._tool._arun(*args, **kwargs)
+                result = await self._tool._arun(*arguments.args, **arguments.kwargs)
         except BaseException as error:
-            await permit.aend(report_error, permit, error)
-            raise
-        return self._keep(await permit.aend(_finish, permit, result))
+            _reraise(error, await permit.aend(self._fail, permit, error))
+        return await permit.aend(self._finish, permit, result)
 
-    def _prepare(self, kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The call to admit, or the result if it ran before its node paused."""
-        context, tool, rerun = self._context, self._tool, self._rerun
+    def _record_malformed(self, error: object) -> None:
+        tool, given = self._tool, self._given
+        shown = tool._filter_injected_args(given) if isinstance(given, dict) else given
+        record_malformed(self._context, tool.name, tool.name, shown, error)
+
+    def _accept(self, kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        tool = self._tool
         body = getattr(tool, kind, None) or getattr(tool, "func", None) or tool._run
-        self._args = shown = arguments(
-            tool, body, args, kwargs, config=self._config, tool_call_id=self._tool_call_id
-        )
-        if rerun:
-            stop_if_halted(context)
-            if rerun.paused:  # A straggler, which the node's next run will call again.
-                raise GraphInterrupt(())
-            drawn = [name for name in drawn_defaults(tool, self._given) if name in shown]
-            self._key = key = rerun.key(context.actor, tool.name, *self._identity(drawn))
-            if key and (earlier := rerun.recall(key) or rerun.recall(rerun.error_key(key))):
-                self._recalled = True
-                self._note = earlier.get("note", "")
-                take_numbers(earlier["tally"])
-                if "error" in earlier:
-                    raise revive(earlier["error"])
-                return tuple(earlier["result"]) if earlier["tuple"] else earlier["result"]
-            if key and drawn:
-                values = rerun.recall(f"{key}/drawn") or {name: shown[name] for name in drawn}
-                rerun.note(f"{key}/drawn", values, lasting=self._requested)
-                kwargs.update(values)
-                shown.update(values)
-        return Call(
-            "tool",
-            context.actor or DEFAULT_ROLE,
-            tool.name,
-            shown,
-            marks=marks_on(tool),
-            key=self._key,
-            replay=self._requested,
-            validate=partial(validated, tool, kwargs, shown),
-            tool=tool,
-        )
+        self._args = Arguments(tool, body, self._given, args, kwargs, self._config, self._id)
+        return self._args
 
-    def _identity(self, drawn: list[str]) -> tuple[object, ...]:
+    def _earlier(self, arguments: Arguments) -> dict[str, Any] | None:
+        """Gives the call its key, and how it ended if it ran before its node paused."""
+        if (rerun := self._rerun) is None:
+            return None
+        stop_if_halted(self._context)
+        if rerun.paused:  # A straggler, which the node's next run will call again.
+            raise GraphInterrupt(())
+        drawn = arguments.drawn()
         if self._requested and isinstance(self._given, dict):
-            return self._tool_call_id, self._tool._filter_injected_args(self._given)
-        return ({name: value for name, value in self._args.items() if name not in drawn},)
+            identity = [self._id, self._tool._filter_injected_args(self._given)]
+        else:
+            identity = [{k: v for k, v in arguments.shown.items() if k not in drawn}]
+        self._key = key = rerun.key(self._context.actor, self._tool.name, *identity)
+        if key is None:
+            return None
+        earlier: dict[str, Any] | None = rerun.recall(key) or rerun.recall(rerun.error_key(key))
+        if earlier:
+            self._recalled, self._note = True, earlier.get("note", "")
+            take_numbers(earlier["tally"])
+        elif drawn:
+            drawn = rerun.recall(f"{key}/drawn") or drawn
+            rerun.note(f"{key}/drawn", drawn, lasting=self._requested)
+            arguments.keep(drawn)
+        return earlier
 
-    @contextmanager
-    def _running(self, permit: Permit) -> Iterator[None]:
-        self._args, self._note = permit.args, permit.note
-        tallies = (*state_of(self._context).tallies, self._tally)
-        try:
-            with changed(permit.inside(), tallies=tallies).entered():
-                yield
-        except Exception as error:  # It may have had its effect, so a resume must not repeat it.
-            if self._key and (rerun := self._rerun) and not isinstance(error, GraphBubbleUp):
-                note = {"error": describe(error), "tally": dict(self._tally)}
-                rerun.note(rerun.error_key(self._key), note, lasting=False)
-            raise
+    def _call(self, arguments: Arguments) -> Call:
+        actor, tool = self._context.actor or DEFAULT_ROLE, self._tool
+        call = Call("tool", actor, tool.name, arguments.shown, marks=marks_on(tool), tool=tool)
+        call.key, call.replay, call.validate = self._key, self._requested, arguments.edit
+        return call
+
+    def _running(self, permit: Permit) -> AbstractContextManager[None]:
+        self._note = permit.note
+        tallies = (*self._state.tallies, self._tally)
+        return permit.running(replace(self._state, node=None, tallies=tallies))
+
+    def _finish(self, permit: Permit, result: Any) -> Any:
+        reply = reply_to(self._id, result)
+        if reply and reply.status == "error":
+            permit.fail(ToolFailed(reply.text))
+            return self._keep(permit.for_agent(result))
+        is_own_form = reply or isinstance(result, Command)
+        return self._keep(permit.finish(result, record=brief if is_own_form else None))
+
+    def _fail(self, permit: Permit, error: BaseException) -> BaseException:
+        """It may have had its effect, so a resume must not repeat it."""
+        error, rerun = report_error(permit, error), self._rerun
+        if (
+            rerun
+            and self._key
+            and isinstance(error, Exception)
+            and not isinstance(error, GraphBubbleUp)
+        ):
+            note = {"error": describe(error), "tally": dict(self._tally), "note": self._note}
+            rerun.note(rerun.error_key(self._key), note, lasting=False)
+        return error
 
     def _keep(self, result: Any) -> Any:
         if self._key and self._rerun:
@@ -288,10 +313,13 @@ class _Use:
         return result
 
 
-def _finish(permit: Permit, result: Any) -> Any:
-    if isinstance(result, ToolMessage) and result.status == "error":
-        permit.fail(ToolFailed(result.text))
-        return permit.for_agent(result)
-    return permit.finish(
-        result, record=brief if isinstance(result, Command | ToolMessage) else None
-    )
+def _outcome(earlier: dict[str, Any]) -> Any:
+    if "error" in earlier:
+        raise revive(earlier["error"])
+    return tuple(earlier["result"]) if earlier["tuple"] else earlier["result"]
+
+
+def _reraise(error: BaseException, masked: BaseException) -> NoReturn:
+    if masked is error:
+        raise error
+    raise masked from None
