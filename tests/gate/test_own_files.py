@@ -113,7 +113,7 @@ def test_the_key_never_comes_back_in_a_result_or_an_error(gate, home):
         return {"lines": [f"SEALTRAIL_KEY={key}"], "other": 5}
 
     result = read(False)
-    with pytest.raises(SealtrailError, match="cannot parse") as raised:
+    with pytest.raises((OSError, SealtrailError), match="cannot parse") as raised:
         read(True)
     assert result["other"] == 5
     assert key[-40:] not in f"{result}{raised.value}"

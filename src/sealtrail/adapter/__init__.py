@@ -7,7 +7,7 @@ from sealtrail.adapter.defaults import govern_process, options_for
 from sealtrail.adapter.models import ModelCall, aadmit_model, admit_model
 from sealtrail.adapter.options import AnyPolicy, Keywords, Location, Options
 from sealtrail.adapter.patching import Original, Patches, Releases
-from sealtrail.adapter.recording import record
+from sealtrail.adapter.recording import record, record_malformed, record_pause, record_resume
 from sealtrail.adapter.runs import FrameworkRun, context_for, governing, run_to_join
 from sealtrail.gate import Call, Permit, Task
 from sealtrail.gate.admission import aadmit, admit
@@ -45,6 +45,9 @@ __all__ = [
     "in_thread",
     "options_for",
     "record",
+    "record_malformed",
+    "record_pause",
+    "record_resume",
     "run",
     "run_to_join",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -136,10 +137,27 @@ class Permit:
             self.context.fail_closed(problem)
             add_note(error, f"sealtrail could not record this error: {problem}")
         if isinstance(error, Exception) and not isinstance(error, SealtrailError):
-            seen = self.for_agent(content["message"])
-            if seen != content["message"]:
-                return MaskedError(f"{content['type']}: {seen}")
+            return self._masked(error, content["message"])
         return error
+
+    def _masked(self, error: Exception, message: str) -> Exception:
+        """Of the same type if it can be, as handlers choose by it. Frameworks also show `repr`."""
+
+        def is_safe(candidate: Exception) -> bool:
+            texts = [error_content(candidate)["message"]]
+            with suppress(Exception):
+                texts.append(repr(candidate))
+            return bool(self.for_agent(texts) == texts)
+
+        kind, seen = type(error), self.for_agent(message)
+        if is_safe(error):
+            return error
+        with suppress(Exception):
+            copy = kind.__new__(kind)
+            copy.args = (seen,)
+            if is_safe(copy) and seen in str(copy):
+                return copy
+        return MaskedError(f"{kind.__name__}: {seen}")
 
     def pause(self) -> None:
         """Record that the body was interrupted, and will be begun again under the same key.
