@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import hashlib
+import logging
+import math
 import os
 import re
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sealtrail.capture import Capture
 from sealtrail.errors import BadInput, PolicyError
 from sealtrail.gate.approvals.states import AnyState, current_user
+from sealtrail.gate.stop_switch import LEASE
+from sealtrail.text import visible
 from sealtrail.trail import Draft, Trail, Transaction
 
 if TYPE_CHECKING:
@@ -20,7 +31,10 @@ _SEALED = "policy"  # digest -> the index of its record, and its limits
 _IN_FORCE = "policy.live"  # "digest" -> the last one enforced; "from <source>" -> that source's
 PUBLISHED = "policy.published"  # name -> digest, and the index of the `policy.publish` record
 _UNNAMED = re.compile("limit-[0-9a-f]{8}")
+_LOOK_EVERY = 0.001  # Seconds, at least, between looks at a policy's file.
 Definition = dict[str, Any]
+
+log = logging.getLogger("sealtrail")
 
 
 class PolicyOnTrail:
@@ -33,9 +47,9 @@ class PolicyOnTrail:
         self._limits = [_define(c.rule, c.scope) for c in policy.clauses if c.rule.limit]
         self._counters: dict[str, str] = {}
 
-    def draft(self) -> Draft:
+    def draft(self, capture: Capture | None = None) -> Draft:
         trail, policy = self._trail, self.policy
-        capture = trail.capture.full(room=8 * len(policy.text))  # Escapes take room.
+        capture = _whole(capture or trail.capture, policy)
         meta = {"policy_digest": policy.digest}
         return trail.draft("policy", policy.text, run=None, meta=meta, capture=capture)
 
@@ -63,48 +77,141 @@ class PolicyOnTrail:
         return counters[rule.id]
 
 
-def publish(trail: Trail, name: str, policy: Policy, *, by: str | None = None) -> int:
-    """Have every gate that follows `name` use `policy`. Returns the index of that record."""
-    from sealtrail.policy import Policy
+@dataclass(frozen=True)
+class Publication:
+    name: str
+    digest: str
+    by: str
+    time: datetime
+    index: int  # Of its record, whose content is the reason.
 
-    sealing = PolicyOnTrail(Policy(policy.text, name), trail)
-    text = sealing.draft()
-    if trail.capture.full(room=8 * len(policy.text)).clean(policy.text) != policy.text:
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "time": self.time.isoformat()}
+
+
+def check_publishable(name: str, policy: Policy) -> None:
+    if not (isinstance(name, str) and name and name == name.strip() == Capture().label(name)):
+        raise BadInput(f"A policy's name is a short text such as 'payments', not {name!r:.60}.")
+    if not policy.rules:  # Most likely a file that was not saved whole.
+        raise PolicyError(
+            f"{policy.source} has no rules, so it would deny every call. "
+            "To do that, use `sealtrail stop`."
+        )
+    if _whole(Capture(), policy).clean(policy.text) != policy.text:
         raise PolicyError(
             f"{policy.source} holds something that looks like a secret, so the trail would store "
             "other rules than these. Take it out of the policy."
         )
+
+
+def publish(
+    trail: Trail,
+    name: str,
+    policy: Policy | str | os.PathLike[str],
+    *,
+    by: str | None = None,
+    reason: str = "",
+) -> int:
+    """Have every gate that follows `name` use `policy`. Returns the index of that record."""
+    from sealtrail.policy import Policy
+
+    policy = policy if isinstance(policy, Policy) else Policy.load(policy)
+    check_publishable(name, policy)
+    sealing = PolicyOnTrail(_parse(policy.text, name), trail)
+    # Workers read the text from this record, so no redactor or pseudonym may change it.
+    text = sealing.draft(Capture())
     meta = {"policy_digest": policy.digest, "by": by or current_user()}
-    draft = trail.draft("policy.publish", name=name, run=None, meta=meta)
+    content, full = {"reason": reason} if reason else None, trail.capture.full()
+    draft = trail.draft("policy.publish", content, name=name, run=None, meta=meta, capture=full)
 
     def seal(tx: Transaction) -> int:
         sealing.seal(tx, text)
         # Earlier records of this text may have been erased, or redacted by a worker's rules.
         index = tx.state.get(_SEALED, policy.digest)["index"]
-        draft.about = index if text in tx.drafts else tx.append(text)
-        row = {"digest": policy.digest, "text": draft.about, "index": tx.append(draft)}
+        draft.about = index if tx.drafts else tx.append(text)
+        index = tx.append(draft)
+        row = {"digest": policy.digest, "text": draft.about, "index": index}
         tx.state.put(PUBLISHED, name, row)
-        return int(row["index"])
+        return index
 
-    return trail.transact(seal)
+    index = trail.transact(seal)
+    time.sleep(LEASE)
+    return index
 
 
 def published(trail: Trail, name: str) -> Policy:
     """The policy that was last published under this name."""
-    from sealtrail.policy import Policy
-
-    with trail.signed_state() as view:
-        row, others = view.state.get(PUBLISHED, name), dict(view.state.items(PUBLISHED))
+    text = row = None
+    if trail.size:
+        with trail.snapshot() as snapshot:
+            if row := snapshot.state.get(PUBLISHED, name):
+                text = snapshot.record(row["text"]).content
     if row is None:
+        others = ", ".join(each.name for each in publications(trail))
         raise BadInput(
             f"No policy is published as {name!r} on {trail.location}"
-            + (f", which has {', '.join(sorted(others))}" if others else "")
+            + (f", which has {others}" if others else "")
             + ". Run `sealtrail policy publish TRAIL FILE`."
         )
-    text = trail.get(row["text"]).content
-    if not isinstance(text, str) or (policy := Policy(text, name)).digest != row["digest"]:
+    if not isinstance(text, str) or (policy := _parse(text, name)).digest != row["digest"]:
         raise PolicyError(f"The text of the policy {name!r} was erased. Publish it again.")
     return policy
+
+
+def publications(trail: Trail) -> list[Publication]:
+    """What is in force under each name."""
+    if not trail.size:
+        return []
+    with trail.snapshot() as snapshot:
+        rows = sorted(snapshot.state.items(PUBLISHED))
+        found = [(name, row["digest"], snapshot.record(row["index"])) for name, row in rows]
+    return [Publication(n, digest, r.meta.get("by", ""), r.time, r.index) for n, digest, r in found]
+
+
+class PolicyFile:
+    """Says once that a policy file has changed. It is never reloaded, as a tool may write it."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._path = policy, os.path.abspath(os.path.expanduser(policy.source))
+        self._next_look = 0.0 if os.path.isfile(self._path) else math.inf
+        self._version: object = None
+
+    def warn_if_changed(self) -> None:
+        if (now := time.monotonic()) < self._next_look:
+            return
+        self._next_look = now + _LOOK_EVERY
+        with suppress(OSError, PolicyError):  # It may be in the middle of being replaced.
+            status = os.stat(self._path)
+            if (version := (status.st_ino, status.st_size, status.st_mtime_ns)) != self._version:
+                self._compare()
+                self._version = version
+
+    def _compare(self) -> None:
+        from sealtrail.policy.source import read
+
+        if read(Path(self._path)).removeprefix("\ufeff") == self._policy.text:
+            return
+        self._next_look = math.inf
+        if _warned.setdefault((self._path, self._policy.digest), self) is self:
+            log.warning(
+                "The policy file %s has changed on disk, and this process still uses the text that "
+                "it loaded. Restart it, or use `sealtrail policy publish` and Policy.published().",
+                visible(self._path),
+            )
+
+
+_warned: dict[tuple[str, str], PolicyFile] = {}  # Several gates may share one file.
+
+
+@lru_cache(8)  # After a publication, every call under way asks for the new text.
+def _parse(text: str, name: str) -> Policy:
+    from sealtrail.policy import Policy
+
+    return Policy(text, name)
+
+
+def _whole(capture: Capture, policy: Policy) -> Capture:
+    return capture.full(room=8 * len(policy.text))  # Escapes take room.
 
 
 def limits_in_force(state: AnyState) -> Iterator[Definition]:
