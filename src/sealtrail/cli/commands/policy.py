@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from sealtrail.cli.commands import publish
 from sealtrail.cli.common import (
     JsonOption,
     TrailArgument,
@@ -22,7 +23,8 @@ from sealtrail.cli.common import (
 from sealtrail.errors import PolicyError
 
 app = typer.Typer()
-group = typer.Typer(help="Start, check, test and replay a Cedar policy.", no_args_is_help=True)
+group = typer.Typer(help="Start, check, test, replay and publish a policy.", no_args_is_help=True)
+group.add_typer(publish.commands)
 app.add_typer(group, name="policy")
 
 PolicyArgument = Annotated[Path, argument("POLICY", "A Cedar file.", exists=True, dir_okay=False)]
