@@ -61,12 +61,16 @@ class Denied(SealtrailError, PermissionError):
         reason: str = "",
         condition: str | None = None,
         halt: bool = False,
+        why: tuple[str, ...] = (),
     ) -> None:
         super().__init__(message)
         self.policy = policy
         self.reason = reason or message
         self.condition = condition
         self.halt = halt
+        self.why = why
+        """Where the call's values were read. It is not in the message, which the agent is told:
+        an injected instruction could otherwise try guesses until it learnt where one stands."""
 
 
 def add_note(error: BaseException, note: str) -> None:

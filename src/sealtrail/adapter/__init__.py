@@ -13,6 +13,7 @@ from sealtrail.gate import Call, Permit, Task
 from sealtrail.gate.admission import aadmit, admit
 from sealtrail.gate.bodies import arun, run
 from sealtrail.gate.context import OUTSIDE, Context, FrameworkState, current_context
+from sealtrail.gate.history import add_inputs
 from sealtrail.gate.prices import Tokens
 from sealtrail.gate.steps import in_thread
 
@@ -35,6 +36,7 @@ __all__ = [
     "Tokens",
     "aadmit",
     "aadmit_model",
+    "add_inputs",
     "admit",
     "admit_model",
     "arun",

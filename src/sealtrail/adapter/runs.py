@@ -14,6 +14,7 @@ from sealtrail.errors import Denied, RecordingFailed
 from sealtrail.evidence import attest
 from sealtrail.gate import frameworks
 from sealtrail.gate.context import OUTSIDE, Context, Frame, GovernedRun, current_context
+from sealtrail.gate.history import add_inputs, join
 
 
 class FrameworkRun(GovernedRun):
@@ -50,6 +51,7 @@ class FrameworkRun(GovernedRun):
             meta["parent_run"] = parent.id
         name = options.name or name or framework
         run = options.trail.run(name, metadata, content=content, meta=meta, inputs=inputs)
+        join(run, outer)
         super().__init__(options.gate, run)
         self.options, self.framework = options, framework
         self.records_tasks = options.record != "steps"
@@ -140,6 +142,7 @@ def governing(
     """
     outer = context_for(options)
     if joined := run_to_join(outer, options, framework):
+        add_inputs(outer, inputs or {})
         with outer.entered():
             yield joined
         return

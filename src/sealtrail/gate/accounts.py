@@ -7,9 +7,9 @@ a series of runs that resume one another, or to one keyed call.
 from __future__ import annotations
 
 import weakref
-from functools import cached_property
 from typing import Any
 
+from sealtrail.errors import Denied
 from sealtrail.gate.approvals import states
 from sealtrail.gate.approvals.states import AnyState
 from sealtrail.gate.call import Call
@@ -21,8 +21,9 @@ ROWS = "account.row"  # id/key -> the value, and the key before it, so that none
 PER_RUN = "limit.run"  # id -> counter -> total
 NO_RUN = "none"
 SHADOW = "shadow."  # Shadow mode has totals and rows of its own.
-USAGE = ("input_tokens", "output_tokens", "tool_calls", "model_calls")
+USAGE = ("input_tokens", "output_tokens", "tool_calls", "model_calls", "cost_micro_usd", "unpriced")
 _NEXT_SWEEP = ("account.sweep", "next")
+_HALT = "halt"
 _DAY = 86400 * 1_000_000
 _WORK_LASTS = 366 * _DAY
 _KEY_LASTS = 30 * _DAY
@@ -35,21 +36,26 @@ _has_account: weakref.WeakKeyDictionary[Run, bool] = weakref.WeakKeyDictionary()
 class Series:
     """Makes `run` part of work that may pause, and go on in another run or process.
 
-    Runs with the same `account` count as one, for `@per("run")`, `@once`, keys and usage. Set
-    `finished` before the run ends if nothing will resume it. `replaces` is the account of work
-    that was given up for this.
+    Runs with the same `account` count as one, for `@per("run")`, `@once`, keys, usage and the
+    history. They may be under way at the same time. Set `finished` before the run ends if nothing
+    will resume it. `replaces` is the account of work that was given up for this. With
+    `keeps_halt`, a rule that halts one of its runs halts them all.
     """
 
-    def __init__(self, run: Run, account: str, *, replaces: str | None = None) -> None:
-        self.account, self.finished = account, False
-        self._replaces, self._trail, self._stats = replaces, run.trail, run.stats
+    def __init__(
+        self, run: Run, account: str, *, replaces: str | None = None, keeps_halt: bool = False
+    ) -> None:
+        self.account, self.finished, self.keeps_halt = account, False, keeps_halt
+        self.run_id, self.trail, self.trail_id = run.id, run.trail, run.trail.store.identity
+        self._replaces, self._stats = replaces, run.stats
+        self.earlier_usage: dict[str, int] | None = None
+        """That of its runs that had ended by the last `read_usage`."""
         _series[run] = self
         run.at_end.append(self._end)
 
-    @cached_property
-    def earlier_usage(self) -> dict[str, int]:
-        with self._trail.signed_state() as view:
-            return dict(view.state.get(ACCOUNTS, self.account, {}).get("usage", {}))
+    def read_usage(self) -> None:
+        with self.trail.signed_state() as view:
+            self.earlier_usage = dict(view.state.get(ACCOUNTS, self.account, {}).get("usage", {}))
 
     def _end(self, tx: Transaction) -> None:
         if self._replaces:
@@ -66,8 +72,13 @@ class Series:
     def _forget(self, tx: Transaction, account: str) -> None:
         for request_id in tx.state.get(ACCOUNTS, account, {}).get("requests", ()):
             if request := states.load(tx.state, request_id):
-                states.close(self._trail, tx, request, "withdrawn")
+                states.close(self.trail, tx, request, "withdrawn")
         _drop(tx.state, account)
+
+
+def series_name(account: str) -> str:
+    """What records call a series, as its account may be named after a person."""
+    return fingerprint(account).hex()[:16]
 
 
 def account_of(call: Call) -> str:
@@ -117,6 +128,24 @@ def note_request(tx: Transaction, call: Call, request_id: str) -> None:
         still_open = [each for each in head.get("requests", ()) if states.load(tx.state, each)]
         tx.state.put(ACCOUNTS, series.account, {**head, "requests": [*still_open, request_id]})
         _keep(tx, series.account, _WORK_LASTS)
+
+
+def keep_series(tx: Transaction, account: str) -> None:
+    _keep(tx, account, _WORK_LASTS)
+
+
+def keep_halt(tx: Transaction, run: Run | None, reason: str) -> None:
+    if run and (series := series_of(run)) and series.keeps_halt:
+        if recall(tx.state, series.account, _HALT) is None:
+            remember(tx.state, series.account, _HALT, reason)
+        keep_series(tx, series.account)
+
+
+def restore_halt(state: AnyState, run: Run | None) -> None:
+    """Halt a run if another of its series was halted."""
+    series = series_of(run) if run else None
+    if run and series and series.keeps_halt and (reason := recall(state, series.account, _HALT)):
+        run.halt(Denied(reason, halt=True))
 
 
 def recall(state: AnyState, account: str, key: str) -> Any:

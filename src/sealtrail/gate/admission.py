@@ -22,7 +22,7 @@ from sealtrail.gate.checks import GateCheck, Retry, log
 from sealtrail.gate.context import OUTSIDE, Context, current_context
 from sealtrail.gate.decide import Step, combine, is_remembered
 from sealtrail.gate.decision import Decision
-from sealtrail.gate.history import History, history_of
+from sealtrail.gate.history import RunHistory
 from sealtrail.gate.identity import Unidentifiable
 from sealtrail.gate.permit import Permit, Started
 from sealtrail.gate.sealing import GatesOnTrail
@@ -85,7 +85,7 @@ class Admission:
             self._checks.append(check)
         # Always in the same order, so that two calls never wait for each other's trail.
         self._trails = [GatesOnTrail(by_trail[trail_id]) for trail_id in sorted(by_trail)]
-        self._begun: dict[History, Call] = {}
+        self._begun: dict[RunHistory, Call] = {}
 
     def steps(self) -> Steps[Permit]:
         """Any error but `Denied` and `ApprovalPending` also halts the governed run."""
@@ -203,7 +203,7 @@ class Admission:
     def _count(self) -> None:
         if self._call.start:
             for check in self._checks:
-                if (run := check.call.run) and (history := history_of(run)) not in self._begun:
+                if (history := check.history) not in self._begun:
                     self._begun[history] = check.call
                     history.begin(check.call)
 

@@ -112,6 +112,7 @@ class _Yielded:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None or isinstance(error, GeneratorExit):
-            self._permit.finish({"yielded": self._count, "items": self._items}, replayable=False)
+            yielded = {"yielded": self._count, "items": self._items}
+            self._permit.finish(yielded, replayable=False, read="items")
         elif (seen := self._permit.fail(error)) is not error:
             raise seen from None

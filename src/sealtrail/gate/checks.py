@@ -20,7 +20,6 @@ from sealtrail.gate.call import Arguments, Call
 from sealtrail.gate.decide import Step, decide, judge, needs_of, next_step
 from sealtrail.gate.decision import Changes, Decision
 from sealtrail.gate.facts import Facts
-from sealtrail.gate.history import READ_BY_RULES, history_of
 from sealtrail.gate.identity import Unidentifiable
 from sealtrail.gate.once import PAUSED_APPROVED, OnceRow
 from sealtrail.gate.steps import Blocking, Signal, Steps, Wait
@@ -51,7 +50,7 @@ class GateCheck(Facts):
     waiter: Waiter | None = None
     twin: GateCheck | None = None  # The same gate further in, whose approval serves both.
     has_asked = False  # Its request is sealed.
-    _version: int | None = None
+    is_rechecked = True
     _drafts: tuple[Draft | None, Draft | None] = None, None  # Of the policy, and the decision.
     _records: dict[int, Record] | None = None
     _edits: tuple[int, ...] = ()
@@ -71,8 +70,6 @@ class GateCheck(Facts):
         self.sealed = sealed
         if sealed:
             self.real_names = sealed.real_names
-            if call.run and not READ_BY_RULES.isdisjoint(sealed.policy.reads):
-                self._version = history_of(call.run).version
         self.judged = judge(call, self.policy, self)
         self._drafts = None, None
         if self.waiter and call.fingerprint() != self._shown:
@@ -92,7 +89,10 @@ class GateCheck(Facts):
         gate, call = self.gate, self.call
         if gate.follows and gate.is_outdated(self.sealed, tx.state):
             raise Retry(gate.follow)
-        if self._version is not None and call.run and self._version != history_of(call.run).version:
+        if self.is_behind(tx.state):
+            raise Retry(self.catch_up)
+        accounts.restore_halt(tx.state, call.run)
+        if self.is_stale():
             self.judge()
         self.state, self.now, self.rows, self.wrote_to_run = tx.state, tx.now, (), False
         if self.waiter or (self.judged.outcome == "approve" and not self.shadow):
@@ -109,6 +109,8 @@ class GateCheck(Facts):
             self.sealed.seal(tx, policy_draft)
         if self.waiter:
             self.waiter.close(tx)
+        if decision.halt and not self.shadow:
+            accounts.keep_halt(tx, self.call.run, decision.reason)
         if decision is self.decision and any(self.changes):
             self.remember(tx, charged)
         if draft is None or decision is not self.judged or bool(draft.body) != holds_args:

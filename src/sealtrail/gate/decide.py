@@ -122,6 +122,8 @@ def judge(call: Call, policy: Policy | None, facts: Facts) -> Decision:
             context["delegators"] = list(call.delegators[:depth])
             theirs = _evaluate(call, policy, facts, delegator, context)
             decision = _stricter(decision, theirs, delegator)
+        if decision.outcome != "allow":
+            decision.why = facts.why(decision)
         if call.action == "tool" and not decision.halt and (named := facts.own_file_named()):
             return decision.refuse(
                 "self", f"The arguments name the gate's own {named}", _self_rule()

@@ -28,6 +28,7 @@ class Decision:
     halt: bool = False
     detail: str = ""  # May quote arguments or people, so it is sealed as content.
     evaluations: tuple[Evaluation, ...] = ()  # The policy's, for the actor and each delegator.
+    why: tuple[str, ...] = ()  # Where its values were read, for people. It quotes none.
     approved: bool = False  # The outcome is "approve", and people have done so.
     resumed: bool = False  # The call was paused, and goes on.
     repeats: int | None = None  # The record of an earlier result, given in place of running.
@@ -47,7 +48,8 @@ class Decision:
         self, cause: str, reason: str, rule: Rule | None = None, detail: str = ""
     ) -> Decision:
         """A denial for another cause than the policy's own rules."""
-        return Decision("deny", reason, cause, rule, self.rules, detail=detail)
+        why = self.why if cause == "approval" else ()
+        return Decision("deny", reason, cause, rule, self.rules, detail=detail, why=why)
 
     def error(self, call: Call) -> Denied:
         reason = ": ".join(filter(None, (self.reason.rstrip("."), self.detail)))
@@ -61,6 +63,7 @@ class Decision:
             reason=reason if self.detail else self.reason,
             condition=condition,
             halt=self.halt,
+            why=self.why,
         )
 
 

@@ -12,17 +12,21 @@ from sealtrail.gate.approvals.states import AnyState, StoredRequest
 from sealtrail.gate.base import BaseGate
 from sealtrail.gate.call import Call, Task
 from sealtrail.gate.counters import Counter
-from sealtrail.gate.decision import Changes
-from sealtrail.gate.history import history_of
+from sealtrail.gate.decision import Changes, Decision
+from sealtrail.gate.history import RunHistory, history_of
 from sealtrail.gate.limits import Uncountable
 from sealtrail.gate.marks import UNMARKED
 from sealtrail.gate.prices import Tokens, cost_of
 from sealtrail.trail import Record, Trail, Transaction
 
 if TYPE_CHECKING:
+    from sealtrail.gate.history.lookups import Lookups
     from sealtrail.policy import Policy, Rule
 
 _NO_TASK = Task("", "")
+# The parts of a policy's context that another call of the same run can change.
+_VALUES = frozenset({"earlier", "sources", "sources_of"})
+_HISTORY = _VALUES | {"called", "usage"}
 
 
 class Facts:
@@ -35,6 +39,10 @@ class Facts:
     now: int
     request: StoredRequest | None = None  # The call's request for approval, if it has one.
     wrote_to_run = False  # Whether `apply` changed the run's own account.
+    is_rechecked = False  # Whether it is judged again, under the trail's lock, if it is stale.
+    lookups: Lookups | None = None  # What the last judgement asked of the history.
+    tool_calls: int | None = None  # As the last judgement read them.
+    _prepared: Policy | None = None
     _key_row: once.OnceRow | None = None
     _once_rows: list[once.OnceRow] | None = None
 
@@ -56,10 +64,55 @@ class Facts:
     def context(self, policy: Policy) -> dict[str, Any]:
         """What the policy's rules read as `context`."""
         context: dict[str, Any] = {"args": self.call.args}
+        self.lookups = None
+        if not _HISTORY.isdisjoint(policy.reads) or self._keeps_ahead:
+            self.lookups = self.look_up(policy)
+            context |= self.lookups.context()
         for part in policy.reads:
             if part in CONTEXT:
                 context[part] = CONTEXT[part](self)
         return context
+
+    @property
+    def history(self) -> RunHistory:
+        return history_of(self.call.run or self.gate.log)
+
+    def look_up(self, policy: Policy) -> Lookups:
+        from sealtrail.gate.history.lookups import Lookups
+
+        history = self.history
+        if self._prepared is not policy:
+            values = not _VALUES.isdisjoint(policy.reads) or self._keeps_ahead
+            history.prepare(values=values, refresh=not self.is_rechecked)
+            history.shared.indexes |= "sources" in policy.reads or "sources_of" in policy.reads
+            self._prepared = policy
+        return Lookups(history, self.call, policy, self.gate.trail_id)
+
+    def why(self, decision: Decision) -> tuple[str, ...]:
+        """What the rules found in the history and among the items, in plain sentences."""
+        if self.lookups is None and self.policy and any(e.items for e in decision.evaluations):
+            return self.look_up(self.policy).why(decision)
+        return self.lookups.why(decision) if self.lookups else ()
+
+    def is_behind(self, state: AnyState) -> bool:
+        """Whether its series has started a call in another process. If so, `catch_up`."""
+        links = self.history.links() if self.lookups else ()
+        return any(link.is_behind(state) for link in links if link.trail_id == self.gate.trail_id)
+
+    def catch_up(self) -> None:
+        self.history.prepare(values=False, refresh=True)
+
+    def is_stale(self) -> bool:
+        """Whether another judgement could differ from the last."""
+        if self.lookups is None:
+            return False
+        counted = self.tool_calls
+        return self.lookups.is_stale or counted not in (None, self.history.usage()["tool_calls"])
+
+    def note_start(self, tx: Transaction) -> None:
+        # The state cannot change in a commit that has no record.
+        if self.call.action == "tool" and self.call.start and self.call.run and tx.drafts:
+            self.history.note_start(tx, self.gate.trail_id, self.call)
 
     def time(self) -> object:
         from sealtrail.policy import clock
@@ -154,6 +207,14 @@ class Facts:
         accounts.keep_open(tx, self.call, per_run=per_run, keyed=changes.remember_key)
         return rows
 
+    @property
+    def _keeps_ahead(self) -> bool:
+        """The next published policy may read values, which this trail could not give it."""
+        if self.gate.follows is None:
+            return False
+        capture = self.gate.log.capture
+        return capture.mode != "full" or capture.redactor_id is not None
+
     def _counter(self, rule: Rule, key: str | None) -> Counter:
         assert self.sealed
         assert rule.limit
@@ -178,10 +239,15 @@ def _tool(facts: Facts) -> dict[str, Any]:
     return {**marks._asdict(), "changed": facts.call.changed}
 
 
-def _usage(facts: Facts) -> dict[str, int]:
-    run = facts.call.run
-    used = history_of(run).usage(run) if run else dict.fromkeys(accounts.USAGE, 0)
-    return {**used, "tokens": used["input_tokens"] + used["output_tokens"]}
+def _usage(facts: Facts) -> dict[str, object]:
+    from sealtrail.policy import Unknown
+
+    used = facts.history.usage()
+    facts.tool_calls = used["tool_calls"]
+    cost: object = Decimal(used.pop("cost_micro_usd")).scaleb(-6)
+    if used.pop("unpriced"):
+        cost = Unknown("is not known, as a model call of this run had no price")
+    return {**used, "tokens": used["input_tokens"] + used["output_tokens"], "cost": cost}
 
 
 def _resolve_path(_: Facts) -> object:

@@ -16,10 +16,9 @@ from sealtrail.gate.call import Call
 from sealtrail.gate.checks import GateCheck
 from sealtrail.gate.context import Context, Entered, FrameworkState, RunningCall
 from sealtrail.gate.decision import Decision
-from sealtrail.gate.history import history_of
 from sealtrail.gate.steps import in_thread
 from sealtrail.gate.turns import Turn
-from sealtrail.trail import Draft, Run, Trail, Transaction
+from sealtrail.trail import Draft, Trail, Transaction
 from sealtrail.trail.provenance import of_call
 from sealtrail.trail.run import error_content
 
@@ -105,17 +104,22 @@ class Permit:
         *,
         replayable: bool = True,
         record: Callable[[Any], object] | None = None,
+        read: str = "",
     ) -> Any:
         """Record the result, or what `record` makes of it, and return it as the agent may see it.
 
-        If that fails, a governed run halts. Outside one, `RecordingFailed` carries the result.
+        Where the record wraps the tool's own result, `read` is the dotted path to that, which
+        rules then read. If recording fails, a governed run halts. Outside one,
+        `RecordingFailed` carries the result.
         """
         seen, kept = self.for_agent(result), record(result) if record else result
         try:
             source = of_call(self.args, kept) if self.call.action == "tool" else None
-            self._end(
-                "end", kept, {}, source, None if replayable and kept is result else once.NOT_WHOLE
-            )
+            meta: dict[str, Any] = {"read": read} if read else {}
+            if self._running.has_model and self.call.action == "tool":
+                meta["by_model"] = True
+            fate = None if replayable and kept is result else once.NOT_WHOLE
+            self._end("end", kept, meta, source, fate)
         except SealtrailError as error:
             if not self.context.fail_closed(error):
                 message = f"{self.call.name} ran, and its result could not be recorded: {error}"
@@ -183,25 +187,16 @@ class Permit:
         self._running.open, self._running.outer = False, None
         meta["duration_us"] = (perf_counter_ns() - self._began) // 1000
         failure = None
-        ends: dict[Run | None, Draft | None] = {frame.run: None for frame in self.context.frames}
+        ends: dict[str, Draft] = {}
         try:
             for started in self._started:
                 try:
-                    ends[started.check.call.run] = _seal_end(
-                        started, how, content, meta, source, fate
-                    )
+                    if draft := _seal_end(started, how, content, meta, source, fate):
+                        ends[started.check.gate.trail_id] = draft
                 except SealtrailError as error:  # The other trails still get theirs.
                     failure = failure or error
-            if (
-                how == "end"
-                and fate != once.PAUSED
-                and self.call.action == "tool"
-                and self._started
-            ):
-                for run, draft in ends.items():
-                    if run:
-                        by_model = self._running.has_model
-                        history_of(run).end(self.call, content, draft, by_model=by_model)
+            for check in self.checks if self._started and self.call.action == "tool" else ():
+                check.history.end(self.call, content, ends, meta)
         finally:
             if self._turn:
                 self._turn.end()

@@ -7,6 +7,7 @@ from typing import Any
 
 from sealtrail.capture import plain
 from sealtrail.fields import excluded_fields, fields_of
+from sealtrail.gate.accounts import series_name, series_of
 from sealtrail.gate.call import Call
 from sealtrail.gate.decision import Decision
 from sealtrail.gate.facts import Facts
@@ -20,6 +21,8 @@ def start(facts: Facts, *, decided: bool) -> Draft:
     """With no decision before it, the start keeps what a policy would have read."""
     call = facts.call
     meta = {} if decided else _policy_inputs(call)
+    if call.label != call.name:
+        meta["unnamed"] = True
     if call.parent_task:
         meta["parent_task"] = call.parent_task
     return facts.gate.log.draft(f"{call.action}.start", _arguments(call), meta=meta, **call.links)
@@ -78,6 +81,10 @@ def _meta(facts: Facts, decided: Decision) -> dict[str, Any]:
         meta["parent_task"] = call.parent_task
     if call.proposed is not None:
         meta["edited"] = True
+    if decided.why:
+        meta["why"] = list(decided.why)
+    if facts.lookups and (read := facts.lookups.sealed()):
+        meta["history"] = read
     return meta | _policy_inputs(call)
 
 
@@ -92,6 +99,8 @@ def _policy_inputs(call: Call) -> dict[str, Any]:
         meta["task_marks"] = call.task.marks.names
     if call.changed:
         meta["changed"] = True
+    if call.run and (series := series_of(call.run)) and series.account != call.run.id:
+        meta["series"] = series_name(series.account)
     if call.label != call.name:
         meta["unnamed"] = True
     return meta

@@ -51,6 +51,7 @@ class GatesOnTrail:
                     tx.append(records.decision(check, check.decision, holds_args=True))
         if self.start:
             tx.append(self.start)
+        self.recorder.note_start(tx)
 
     def seal_refusal(self, tx: Transaction, step: Step) -> None:
         """One decision says why the call does not start."""

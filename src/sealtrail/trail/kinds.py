@@ -16,7 +16,7 @@ _OWN_KINDS = frozenset(
         *("mcp.server", "mcp.tool", "mcp.accept"),
         *("erasure", "manifest", "handoff", "timestamp"),
         *("memory.save", "memory.update", "memory.delete", "memory.read"),
-        *("trail.start", "trail.restore", "trail.lost", "run.abandon", *KEY_KINDS),
+        *("trail.start", "trail.restore", "trail.lost", "run.abandon", "run.inputs", *KEY_KINDS),
     }
 )
 _OWN_FAMILIES = ("approval.", "witness.")

@@ -22,6 +22,8 @@ _COPIED_DEPTH = 100
 
 current_runs: ContextVar[Mapping[str, Any] | None] = ContextVar("sealtrail_runs", default=None)
 """Each `Run`, by the identity of its trail."""
+on_start: list[Callable[[Any], Mapping[str, Any]]] = []
+"""How the layers above learn that a run starts. Each may add to the meta of `run.start`."""
 
 
 class Recorder(Protocol):
@@ -132,6 +134,8 @@ class BaseRun(Generic[T]):
             raise BadInput("A run starts once. Call `trail.run()` for another.")
         self._started = time.perf_counter_ns()
         content, meta = self._opening
+        for listener in on_start:
+            meta = {**listener(self), **meta}
         draft = self.trail.draft("run.start", content, name=self.name, run=self.id, meta=meta)
         self.trail.transact(lambda tx: tx.append(draft))
         self.trail.open_runs[self.id] = self
