@@ -1,14 +1,17 @@
 """Model calls behind the gate."""
 
+import random
 from decimal import Decimal
 
 import pytest
+from genai_prices import Usage, calc_price
 from support.gating import allowed, gate_with, kinds, payer
 
 from sealtrail import Denied, Gate
 from sealtrail.adapter import Options, Tokens, admit_model, current_context, governing
 from sealtrail.errors import BadInput
 from sealtrail.gate import stop, usage
+from sealtrail.gate.prices import cost_of
 
 MODEL = '(principal, action == Action::"model", resource)'
 PRICES = {"small": (1, 2)}
@@ -101,3 +104,12 @@ def test_a_budget_in_shadow_mode_only_records(trail):
 def test_bad_prices_are_refused(prices):
     with pytest.raises(BadInput, match="million tokens"):
         Gate(prices=prices)
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-5", "gemini-2.5-pro"])
+def test_costs_are_those_of_genai_prices(model):
+    rng = random.Random(model)
+    for size in (0, 1, 199_999, 200_000, 200_001, *rng.sample(range(900_000), 20)):
+        tokens = Tokens(size, rng.randrange(9000), size // 3, size // 5)
+        counts = {f"{name}_tokens": count for name, count in tokens._asdict().items()}
+        assert cost_of({}, model, None, tokens) == calc_price(Usage(**counts), model).total_price

@@ -259,7 +259,8 @@ class Admission:
         for check in self._checks:
             if check.judged.cause or (check.call.run and check.call.run.halted):
                 return False
-            if (yield Blocking(partial(_is_stopped, check))):
+            is_stopped = partial(_is_stopped, check)
+            if is_stopped() if check.gate.knows_stops else (yield Blocking(is_stopped)):
                 return False
         return True
 

@@ -124,6 +124,11 @@ class BaseGate:
         if not self.policy or policy.digest != self.policy.digest:
             self._use(policy)
 
+    @property
+    def knows_stops(self) -> bool:
+        """Whether `recent_stops` can answer without reading the trail."""
+        return monotonic() < self._recent[0]
+
     def recent_stops(self) -> stop_switch.Entries:
         """The stop switch as it was a moment ago. A published policy is kept as fresh."""
         until, entries = self._recent

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
+from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sealtrail.errors import BadInput
 
@@ -45,7 +47,7 @@ def cost_of(prices: Prices, model: str, provider: str | None, tokens: Tokens) ->
     if own := next((prices[name] for name in names if name in prices), None):
         return (own[0] * tokens.input + own[1] * tokens.output) / 1_000_000
     listed = _listed_as(model, provider)
-    return None if listed is None else _bundled(*listed, tokens)
+    return None if listed is None else _by_rates(listed, tokens)
 
 
 @lru_cache(maxsize=256)
@@ -61,13 +63,39 @@ def _listed_as(model: str, provider: str | None) -> tuple[str, str | None] | Non
     return None
 
 
-def _bundled(model: str, provider: str | None, tokens: Tokens) -> Decimal:
+def _by_rates(listed: tuple[str, str | None], tokens: Tokens) -> Decimal:
+    """genai-prices takes as long as the rest of a call, so it is asked only for the rates."""
+    tokens = tokens._replace(input=max(tokens.input, tokens.cache_read + tokens.cache_write))
+    minute = int(time.time() // 60)  # Some prices depend on the time of day.
+    tiers = _tiers(listed, minute)
+    fixed, *rates = _rates(listed, minute, tiers[max(bisect_left(tiers, tokens.input) - 1, 0)])
+    return sum((rate * count for rate, count in zip(rates, tokens, strict=True)), fixed)
+
+
+@lru_cache(maxsize=256)
+def _tiers(listed: tuple[str, str | None], minute: int) -> list[int]:
+    """The sizes of input above which other rates apply."""
+    prices = vars(_bundled(*listed, Tokens()).model_price).values()
+    return sorted({0, *(tier.start for each in prices for tier in getattr(each, "tiers", ()))})
+
+
+@lru_cache(maxsize=256)
+def _rates(listed: tuple[str, str | None], minute: int, tier: int) -> list[Decimal]:
+    """The price of a request, and of one more token of each kind."""
+    size = tier + 1
+    more = Tokens(size + 1), Tokens(size, 1), Tokens(size, 0, 1), Tokens(size, 0, 0, 1)
+    base = _bundled(*listed, Tokens(size)).total_price
+    rates = [_bundled(*listed, each).total_price - base for each in more]
+    return [base - rates[0] * size, *rates]
+
+
+def _bundled(model: str, provider: str | None, tokens: Tokens) -> Any:
     from genai_prices import Usage, calc_price
 
     usage = Usage(
-        input_tokens=max(tokens.input, tokens.cache_read + tokens.cache_write),
+        input_tokens=tokens.input,
         output_tokens=tokens.output,
         cache_read_tokens=tokens.cache_read,
         cache_write_tokens=tokens.cache_write,
     )
-    return calc_price(usage, model, provider_id=provider).total_price
+    return calc_price(usage, model, provider_id=provider)
