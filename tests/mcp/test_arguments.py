@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from mcp.server.fastmcp.utilities.func_metadata import func_metadata
 from pydantic import BaseModel, ValidationError
 
-from sealtrail.mcp.arguments import conform
-from sealtrail.mcp.wire import Refused
+from sealtrail.adapter.schemas import Unclear, conform
 
 
 class Line(BaseModel):
@@ -53,7 +52,11 @@ def as_the_body_gets(arguments):
     )
 )
 def test_what_is_judged_is_what_the_official_server_runs(arguments):
-    sent, judged = conform(arguments, SCHEMA)
+    try:
+        sent, judged = conform(arguments, SCHEMA)
+    except Unclear:
+        assert arguments["to"] in ("null", '["a"]', '[{"kind":"line"}]')
+        return
     for each in (arguments, sent):
         try:
             body = as_the_body_gets(each)
@@ -68,12 +71,41 @@ def test_text_becomes_the_declared_type():
     assert judged == {**sent, "amount": 900, "count": 1, "note": "", "to": None}
 
 
+@pytest.mark.parametrize(
+    ("types", "text"),
+    [
+        (["string", "null"], "null"),
+        (["integer", "null"], " null"),
+        (["string", "object"], '{"id": 7}'),
+        (["string", "array"], "[]"),
+    ],
+)
+def test_text_that_servers_read_differently_is_refused(types, text):
+    with pytest.raises(Unclear, match="without quotes"):
+        conform({"filter": text}, {"properties": {"filter": {"type": types}}})
+
+
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        ({"type": "string"}, "null"),
+        ({"type": ["string", "null"]}, '{"id": 7}'),
+        ({"type": ["string", "integer", "boolean"]}, "1"),
+        ({"anyOf": [{}, {"type": "integer"}]}, "007"),
+        ({"type": "number"}, "0.12345678901234567890123"),
+    ],
+)
+def test_text_stays_text_unless_it_can_only_mean_one_other_value(schema, text):
+    given = {"filter": text}
+    assert conform(given, {"properties": {"filter": schema}}) == (given, given)
+
+
 def test_a_null_that_the_schema_rules_out_is_judged_as_the_default():
     assert conform({"amount": None}, SCHEMA)[1]["amount"] == 900
 
 
 def test_an_argument_that_the_schema_rules_out_is_refused():
-    with pytest.raises(Refused, match="rules out"):
+    with pytest.raises(Unclear, match="rules out"):
         conform({"dry_run": True}, {"properties": {}, "additionalProperties": False})
 
 

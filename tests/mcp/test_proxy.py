@@ -482,12 +482,11 @@ def test_every_http_failure_answers_its_request(connect):
             200: "without an answer",
             307: "Redirects",
             401: "--header",
-            404: "404",
         }.items():
             assert said in client.ask(ping(status))["error"]["message"]
-        assert client.process.wait() == 2
+        assert client.leave() == (0, [])
         server.shutdown()
-    assert server.seen == [(None, None), *[("s1", "2025-11-25")] * 5]
+    assert server.seen == [(None, None), *[("s1", "2025-11-25")] * 4]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import random
 
 import msgspec
 
+from sealtrail.adapter.schemas import Unclear
 from sealtrail.mcp import wire
 
 ROUNDS = 10 * int(os.environ.get("SEALTRAIL_TEST_EDITS", 300))
@@ -27,7 +28,7 @@ def test_a_damaged_message_is_refused_or_read_as_another_parser_reads_it():
             try:
                 assert wire.read_strictly(data) == msgspec.json.decode(data), data
                 read += 1
-            except wire.Refused:
+            except Unclear:
                 assert "error" in json.loads(wire.error(wire.id_in(data), "refused"))
                 refused += 1
     assert min(read, refused) > ROUNDS / 10

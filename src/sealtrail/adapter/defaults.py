@@ -26,6 +26,6 @@ def missing_from(context: Context | None) -> Options | None:
     """The process's options, unless a run under way in `context` passes their gate."""
     if _process and context:
         for frame in context.frames:
-            if frame.run and not frame.run.has_ended and _process.gate.adds_nothing_to(frame.gate):
+            if frame.run and not frame.run.has_ended and frame.gate.stands_in_for(_process.gate):
                 return None
     return _process

@@ -1,176 +1,47 @@
-"""A call's arguments as the tool's body will get them, as far as its input schema tells."""
+"""A call's arguments, from those that the client gave to those that the server gets."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
-from sealtrail.jsondata import mapping, parse_strictly
-from sealtrail.mcp import wire
+from sealtrail.adapter.schemas import check_spelling, conform, validate
+from sealtrail.jsondata import mapping
 from sealtrail.mcp.wire import Refused
 
-MAX_DEPTH = 64
-Schema = dict[str, Any]
-
-_TYPES = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
-_TRUTHS = {
-    **dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True),
-    **dict.fromkeys(("0", "false", "f", "no", "n", "off"), False),
-}
-_MAX_FORMS = 256
+_UNREAD = object()
 
 
 def name_and_arguments(params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    wire.check_spelling(params, ("name", "arguments"))
+    check_spelling(params, ("name", "arguments"))
     name, arguments = params.get("name"), params.get("arguments")
     if not isinstance(name, str) or not isinstance(arguments, dict | None):
         raise Refused("A call has a `name`, which is text, and `arguments`, which are an object")
     return name, arguments or {}
 
 
-def conform(arguments: dict[str, Any], schema: object) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What to send, and what to judge: the same values, the second with defaults filled in.
+class Arguments:
+    """One call's arguments: those to send, and those to judge.
 
-    Defaults are not sent, since a tool that updates a record may tell them from given values.
+    Unless it `converts`, the server gets them as they were given.
     """
-    return _Reader(mapping(schema)).conform(arguments, schema, 0)
 
+    def __init__(self, given: dict[str, Any], schema: object, *, converts: bool) -> None:
+        self._given, self._schema = given, schema
+        sent, self.judged = (given, given) if schema is _UNREAD else conform(given, schema)
+        self.sent = sent if converts else given
 
-class _Reader:
-    def __init__(self, root: Schema) -> None:
-        self._root = root
-        self._known: dict[int, list[Schema]] = {}
+    @classmethod
+    def unread(cls, given: dict[str, Any]) -> Arguments:
+        return cls(given, _UNREAD, converts=False)
 
-    def conform(self, value: Any, schema: object, depth: int) -> tuple[Any, Any]:
-        if depth > MAX_DEPTH:
-            raise Refused(f"The arguments are nested more than {MAX_DEPTH} deep")
-        forms = self._forms(schema)
-        value = _converted(value, {kind for form in forms for kind in _types(form)})
-        if isinstance(value, dict):
-            return self._object(value, _chosen(value, forms), depth + 1)
-        if isinstance(value, list):
-            form = _chosen(value, forms)
-            first = _list(form.get("prefixItems", form.get("items")))
-            pairs = [
-                self.conform(item, first[n] if n < len(first) else form.get("items"), depth + 1)
-                for n, item in enumerate(value)
-            ]
-            return [sent for sent, _ in pairs], [judged for _, judged in pairs]
-        return value, value
+    def edit(self, edited: dict[str, Any]) -> dict[str, Any]:
+        """Take up an approver's changes to `judged`, if the tool's schema allows the result."""
+        changes = {k: v for k, v in edited.items() if v is not self.judged.get(k, _UNREAD)}
+        sent, judged = conform({**self.sent, **changes}, self._schema)
+        validate(sent, mapping(self._schema))
+        self.sent, self.judged = sent, judged
+        return judged
 
-    def _object(self, value: dict[str, Any], form: Schema, depth: int) -> tuple[Any, Any]:
-        declared, others = mapping(form.get("properties")), form.get("additionalProperties")
-        wire.check_spelling(value, declared)
-        if "patternProperties" in form:
-            others = None
-        if others is False and value.keys() - declared.keys():
-            raise Refused("The call has an argument that the tool's schema rules out")
-        sent, judged = {}, {}
-        for name, item in value.items():
-            sent[name], judged[name] = self.conform(item, declared.get(name, others), depth)
-        for name, schema in declared.items():
-            if judged.get(name) is None:
-                forms = self._forms(schema)
-                takes_null = any(not _types(each) or "null" in _types(each) for each in forms)
-                if "default" in forms[0] and not (name in value and takes_null):
-                    judged[name] = forms[0]["default"]
-        return sent, judged
-
-    def _forms(self, schema: object) -> list[Schema]:
-        """The plain schemas that a value may meet, with references and combinations resolved."""
-        if not isinstance(schema, dict):
-            return [{}]
-        if id(schema) not in self._known:
-            self._known[id(schema)] = [{}]  # What a circle of references comes to.
-            forms = [schema]
-            for choices in self._parts(schema):
-                forms = [_merged(choice, form) for form in forms for choice in choices][:_MAX_FORMS]
-            self._known[id(schema)] = forms
-        return self._known[id(schema)]
-
-    def _parts(self, schema: Schema) -> Iterator[list[Schema]]:
-        if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#"):
-            target: object = self._root
-            for step in unquote(reference).split("/")[1:]:
-                if isinstance(target, list):
-                    target = {str(n): item for n, item in enumerate(target)}
-                target = mapping(target).get(step.replace("~1", "/").replace("~0", "~"))
-            yield self._forms(target)
-        yield from map(self._forms, _list(schema.get("allOf")))
-        for keyword in ("anyOf", "oneOf"):
-            if choices := _list(schema.get(keyword)):
-                yield [form for choice in choices for form in self._forms(choice)]
-
-
-def _merged(inner: Schema, outer: Schema) -> Schema:
-    properties = dict(mapping(inner.get("properties")))
-    for name, schema in mapping(outer.get("properties")).items():
-        properties[name] = (
-            {**mapping(properties[name]), **mapping(schema)} if name in properties else schema
-        )
-    return {**inner, **outer, "properties": properties}
-
-
-def _types(form: Schema) -> list[str]:
-    named = form.get("type")
-    if named is None:
-        values = [form["const"]] if "const" in form else _list(form.get("enum"))
-        return [_TYPES[type(value)] for value in values]
-    return [kind for kind in _list(named) or [named] if isinstance(kind, str)]
-
-
-def _chosen(value: dict[str, Any] | list[Any], forms: list[Schema]) -> Schema:
-    """The one form that the value can be of. Where that is in doubt, the schema tells nothing."""
-    fitting = [form for form in forms if not _types(form) or _TYPES[type(value)] in _types(form)]
-    if len(fitting) > 1 and isinstance(value, dict):
-        fitting = [form for form in fitting if _may_be(value, form)]
-    if len(fitting) == 1:
-        return fitting[0]
-    return {
-        "properties": {name: None for form in fitting for name in mapping(form.get("properties"))}
-    }
-
-
-def _may_be(value: dict[str, Any], form: Schema) -> bool:
-    for name, schema in mapping(form.get("properties")).items():
-        field = mapping(schema)
-        allowed = [field["const"]] if "const" in field else _list(field.get("enum"))
-        if allowed and name in value and value[name] not in allowed:
-            return False
-    return all(name in value for name in _list(form.get("required")) if isinstance(name, str))
-
-
-def _converted(value: Any, types: set[str]) -> Any:
-    """What a lenient server makes of a value. One that fits no type is left for a rule to deny."""
-    if isinstance(value, str) and types & {"array", "object", "null"}:
-        # The Python SDK reads JSON out of text, even where the schema also allows text.
-        with suppress(ValueError, RecursionError):
-            held = parse_strictly(value)
-            if _TYPES[type(held)] in types & {"array", "object", "null"}:
-                return held
-    kind = _TYPES[type(value)]
-    if kind in types or (kind == "integer" and "number" in types):
-        return value
-    if kind in ("string", "boolean") and types & {"integer", "number"}:
-        for number in (int, float):
-            with suppress(ValueError, OverflowError):
-                if math.isfinite(number(value)):
-                    return number(value)
-    if "boolean" in types and kind in ("string", "integer", "number"):
-        return _TRUTHS.get(str(value).lower().removesuffix(".0"), value)
-    return value
-
-
-def _list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
+    def changes(self) -> dict[str, Any]:
+        """The arguments to send that are not as the client gave them."""
+        return {k: v for k, v in self.sent.items() if v is not self._given.get(k, _UNREAD)}

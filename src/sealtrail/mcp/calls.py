@@ -1,4 +1,4 @@
-"""Open requests, and recording how the calls among them end."""
+"""Open requests, and following the calls among them to their end."""
 
 from __future__ import annotations
 
@@ -7,30 +7,17 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any
 
-from sealtrail.errors import SealtrailError
-from sealtrail.gate import Call, Permit
+from sealtrail.adapter import Call, Permit
 from sealtrail.gate.identity import fingerprint
 from sealtrail.jsondata import mapping
-from sealtrail.mcp import stateless
+from sealtrail.mcp import results, stateless
+from sealtrail.mcp.progress import Progress
+from sealtrail.mcp.results import NEEDS_INPUT, Mask, NoAnswer, masked, shown
 from sealtrail.mcp.wire import Id, Message
 from sealtrail.text import visible
 from sealtrail.trail import new_id
 
-_NEEDS_INPUT = "input_required"
-
 log = logging.getLogger("sealtrail")
-
-
-class ToolError(Exception):
-    """The server answered with `isError`."""
-
-
-class ProtocolError(Exception):
-    """The server answered with a JSON-RPC error."""
-
-
-class NoAnswer(Exception):
-    """The call was sent, and what became of it is unknown."""
 
 
 @dataclass(eq=False)
@@ -44,15 +31,26 @@ class Request:
     sent: bool = False
     cancelled: bool = False
     own: asyncio.Future[Message] | None = None  # Set if the proxy asked, not the client.
+    arguments: Message | None = None  # Those that are sent, if they are not the client's.
+    key: str | None = None
     call: Call | None = None  # While it is at the gate.
     permit: Permit | None = None  # Once the gate has let it through.
+    progress: Progress = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.progress = Progress(self.params)
 
 
 class Outcomes:
-    """Records how calls end, which for some is not with the answer to their own request."""
+    """Records how calls end, which for some is not with the answer to their own request.
 
-    def __init__(self) -> None:
-        self._tasks: dict[str, Permit] = {}  # Calls that go on as MCP tasks, by the task's id.
+    `mask` is for what belongs to no call that is known here, such as another session's task.
+    """
+
+    def __init__(self, mask: Mask) -> None:
+        self.mask = mask
+        # Calls that go on as MCP tasks, by the task's id. A result can be fetched many times.
+        self._tasks: dict[str, Permit] = {}
         self._paused: dict[bytes, list[str | None]] = {}  # The keys of calls that wait for input.
 
     def key(self, params: Message) -> str | None:
@@ -65,39 +63,50 @@ class Outcomes:
                 return keys[0]
         return new_id() if stateless.envelope(params) else None
 
-    async def hear(self, request: Request, answer: Message) -> None:
+    async def hear(self, request: Request, answer: Message) -> Message:
+        """Returns the answer as the client may see it: the same object if it is unchanged."""
         permit, result = request.permit, mapping(answer.get("result"))
         kind = result.get("resultType")
         task = result if kind == "task" else "task" in request.params and result.get("task")
-        if not permit:
-            if request.method == "tasks/get":
-                await self.hear_of_task(result)
-            elif request.method == "tasks/result":
-                await self._end_task(request.params, answer)
-        elif "taskId" in mapping(task):
+        if permit and "taskId" in mapping(task):
             self._tasks[str(mapping(task)["taskId"])] = permit
-        else:
+            return replaced(answer, "result", masked(result, permit.for_agent))
+        if request.method == "tasks/result":
+            permit = self._tasks.get(str(request.params.get("taskId")))
+        if permit:
             await conclude(permit, answer)
-            if kind == _NEEDS_INPUT:
+            if kind == NEEDS_INPUT:
                 turn = _turn(request.params, result.get("requestState"))
-                self._paused.setdefault(turn, []).append(permit.call.key)
+                self._paused.setdefault(turn, []).append(request.key)
+            return shown(permit, answer)
+        if not request.method.startswith("tasks/"):
+            return answer
+        if "error" in answer:
+            return replaced(answer, "error", masked(answer["error"], self.mask))
+        if request.method == "tasks/list" and isinstance(result.get("tasks"), list):
+            tasks = [await self.hear_of_task(mapping(each)) for each in result["tasks"]]
+            return {**answer, "result": {**result, "tasks": tasks}}
+        return replaced(answer, "result", await self.hear_of_task(result))
 
-    async def hear_of_task(self, task: Message) -> None:
-        status = task.get("status")
+    async def hear_of_task(self, task: Message) -> Any:
+        """Returns the task as the client may see it."""
+        status, permit = task.get("status"), self._tasks.get(str(task.get("taskId")))
+        if permit is None:
+            return masked(task, self.mask)
         if status == "cancelled":
-            await self._end_task(
-                task, NoAnswer("The task was cancelled. It may have had its effect")
-            )
+            await conclude(permit, NoAnswer("The task was cancelled. It may have had its effect"))
         elif status in ("completed", "failed") and {"result", "error"} & task.keys():
-            await self._end_task(task, task)
+            await conclude(permit, task)
+        return shown(permit, masked(task, permit.for_agent))
 
     async def give_up(self, why: str) -> None:
-        for permit in self._tasks.values():
+        for permit in list(self._tasks.values()):
             await conclude(permit, NoAnswer(f"{why} before the task's result was fetched"))
 
-    async def _end_task(self, task: Message, answer: Message | NoAnswer) -> None:
-        if permit := self._tasks.pop(str(task.get("taskId")), None):
-            await conclude(permit, answer)
+
+def replaced(message: Message, part: str, value: object) -> Message:
+    """The same object, unless `value` is a new one."""
+    return message if not message.get(part) or value is message[part] else {**message, part: value}
 
 
 def _turn(params: Message, state: object) -> bytes:
@@ -105,37 +114,9 @@ def _turn(params: Message, state: object) -> bytes:
 
 
 async def conclude(permit: Permit, answer: Message | NoAnswer) -> None:
-    """Record how a call ended. It has had its effect, so a failure here withholds nothing."""
-    try:
-        if permit.syncs:
-            await asyncio.to_thread(_record, permit, answer)
-        else:
-            _record(permit, answer)
-    except SealtrailError as error:
-        warn(error)
+    if permit.open:
+        await permit.aend(results.record, permit, answer)
 
 
 def warn(problem: object) -> None:
     log.warning("sealtrail: %s", visible(str(problem)))
-
-
-def _record(permit: Permit, answer: Message | NoAnswer) -> None:
-    if isinstance(answer, NoAnswer):
-        if permit.open:
-            permit.fail(answer)
-            message = f"The tool {permit.call.name} gave no answer; it may have had its effect."
-            meta = {"finding": "unknown_outcome", "message": message}
-            permit.context.frames[-1].gate.log.log(
-                "finding", meta=meta, wait=False, **permit.call.links
-            )
-    elif answer.get("error") is not None:
-        error = mapping(answer["error"])
-        permit.fail(ProtocolError(f"{error.get('message')} ({error.get('code')})"))
-    elif (result := mapping(answer.get("result"))).get("isError"):
-        parts = result["content"] if isinstance(result.get("content"), list) else []
-        texts = [str(part["text"]) for part in parts if "text" in mapping(part)]
-        permit.fail(ToolError("\n".join(texts) or result))
-    elif result.get("resultType") == _NEEDS_INPUT:
-        permit.pause()
-    else:
-        permit.finish(answer.get("result"))

@@ -6,8 +6,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
+from sealtrail.adapter.schemas import check_spelling
 from sealtrail.errors import SealtrailError
-from sealtrail.gate import Gate
+from sealtrail.gate.base import BaseGate
 from sealtrail.jsondata import mapping
 from sealtrail.mcp import wire
 from sealtrail.mcp.definitions import Tool, Watch
@@ -23,10 +24,9 @@ class Unlisted(SealtrailError):
 
 class Catalog:
     def __init__(
-        self, gate: Gate, watch: Watch, ask: Callable[[str, Message], Awaitable[Message]]
+        self, gate: BaseGate, watch: Watch, ask: Callable[[str, Message], Awaitable[Message]]
     ) -> None:
-        self._policy, self._watch, self._ask = gate.policy, watch, ask
-        self._strict = gate.policy is not None and "tool" in gate.policy.reads
+        self._gate, self._watch, self._ask = gate, watch, ask
         self._turn = asyncio.Lock()
         self._listed = self._outdated = float("-inf")
         self._changed: set[str] = set()
@@ -40,10 +40,13 @@ class Catalog:
         self._outdated = monotonic()
 
     async def look_up(self, name: str) -> Tool:
-        await self.refresh(0 if self._strict or name not in self.tools else _FRESH)
-        wire.check_spelling([name], self.tools)
+        policy = self._gate.policy
+        strict = policy is not None and "tool" in policy.reads
+        await self.refresh(0 if strict or name not in self.tools else _FRESH)
+        check_spelling([name], self.tools)
         tool = self.tools.get(name, {})
-        if tool and self._strict:  # Another process may have seen a change, or accepted one.
+        # Another process may have seen a change or accepted one, or published a rule on changes.
+        if tool and (strict or self._gate.follows):
             await self.see([tool])
         return tool
 
@@ -53,12 +56,11 @@ class Catalog:
             if self._listed > max(oldest, self._outdated):
                 return
             began, listed = monotonic(), await self._list()
-            await self.see(
-                [t for t in listed if not self._strict or t != self.tools.get(t["name"])]
-            )
+            new = [tool for tool in listed if tool != self.tools.get(tool["name"])]
+            await self.see(new)
             self.tools, self._listed = {tool["name"]: tool for tool in listed}, began
-            if self._policy:
-                self._policy.know(tools=self.tools)
+            if new:
+                self._gate.know(tools=self.tools)
 
     async def see(self, tools: list[Tool]) -> None:
         if tools:
@@ -67,16 +69,21 @@ class Catalog:
 
     async def _list(self) -> list[Tool]:
         tools: list[Tool] = []
-        params: Message = {}
+        cursor = None
         for _ in range(_MAX_PAGES):
-            answer = await self._ask(wire.LIST, params)
-            failure = mapping(answer.get("error"))
-            if failure and failure.get("code") != wire.NO_METHOD:
+            answer = await self._ask(wire.LIST, {} if cursor is None else {"cursor": cursor})
+            failure, last = mapping(answer.get("error")), cursor
+            # An empty cursor is a cursor. A server that means "no more" by it refuses it, or
+            # starts again from the first page.
+            ends = (wire.NO_METHOD, wire.BAD_PARAMS) if last == "" else (wire.NO_METHOD,)
+            if failure and failure.get("code") not in ends:
                 raise Unlisted(f"The server did not list its tools: {failure.get('message')}")
-            tools += tools_in(answer)
-            if not (cursor := mapping(answer.get("result")).get("nextCursor")):
+            page, cursor = tools_in(answer), mapping(answer.get("result")).get("nextCursor")
+            if last == "" and (page[:1] == tools[:1] if page else cursor == ""):
                 return tools
-            params = {"cursor": cursor}
+            tools += page
+            if cursor is None:
+                return tools
         raise Unlisted(f"The server's list of tools has more than {_MAX_PAGES:,} pages.")
 
 

@@ -16,6 +16,9 @@ from sealtrail.trail import Run, Snapshot, Trail, Transaction
 SERVERS, TOOLS = "mcp.servers", "mcp.tools"
 ID_LENGTH = 16
 _KEPT = 8  # A tool's newest definitions that can still be accepted.
+_SETS = ("required", "enum", "type", "allOf", "anyOf", "oneOf")
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_DATA = ("default", "const", "enum", "examples")
 
 Tool = dict[str, Any]
 Row = dict[str, Any]  # server, tool, accepted: [digest, index], pending: [[digest, index], ...]
@@ -94,9 +97,7 @@ class Watch:
     def see(self, tools: Iterable[Tool]) -> set[str]:
         """Record the definitions that are new, and return the names of the changed tools."""
         server, label = self._server or self.meet(), self._trail.capture.label
-        seen = [
-            (tool, {"server": server, "tool": label(tool["name"])}, _digest(tool)) for tool in tools
-        ]
+        seen = [(t, {"server": server, "tool": label(t["name"])}, _digests(t)) for t in tools]
         # `trail.snapshot()` would first commit the last call's end, which changes no state.
         with self._trail.store.reading() as session:
             state = Snapshot(session).state
@@ -105,10 +106,11 @@ class Watch:
             rows = self._trail.transact(lambda tx: [self._note(tx, *each) for each in seen])
         return {each[0]["name"] for row, each in zip(rows, seen, strict=True) if row["pending"]}
 
-    def _note(self, tx: Transaction, tool: Tool, whose: Row, digest: str) -> Row:
+    def _note(self, tx: Transaction, tool: Tool, whose: Row, digests: list[str]) -> Row:
         row: Row | None = tx.state.get(TOOLS, _key(whose))
-        if row and _holds(row, digest):
+        if row and _holds(row, digests):
             return row
+        digest = digests[0]
         draft, meta = self._trail.draft, {"server": whose["server"], "digest": digest}
         links: dict[str, Any] = {"name": whose["tool"], "run": self._run}
         index = tx.append(draft("mcp.tool", tool, meta=meta, **links))
@@ -139,15 +141,41 @@ def _definitions_in(row: Row) -> list[Definition]:
     ]
 
 
-def _holds(row: Row | None, digest: str) -> bool:
-    return row is not None and any(digest == each for each, _ in [row["accepted"], *row["pending"]])
+def _holds(row: Row | None, digests: list[str]) -> bool:
+    return row is not None and any(d in digests for d, _ in [row["accepted"], *row["pending"]])
 
 
 def _key(row: Row) -> str:
     return json.dumps([row["server"], row["tool"]])
 
 
-def _digest(tool: Tool) -> str:
-    return hashlib.sha256(
-        json.dumps(tool, sort_keys=True, separators=(",", ":")).encode()
-    ).hexdigest()
+def _digests(tool: Tool) -> list[str]:
+    """Of what the definition means, and of its very spelling, which is what format 1 stored."""
+    schemas = {key: _in_order(tool[key]) for key in ("inputSchema", "outputSchema") if key in tool}
+    return [hashlib.sha256(_json(each).encode()).hexdigest() for each in (tool | schemas, tool)]
+
+
+def _in_order(schema: Any) -> Any:
+    """A JSON Schema with its sets sorted. Servers often build them in no fixed order."""
+    if isinstance(schema, list):
+        return list(map(_in_order, schema))
+    if not isinstance(schema, dict):
+        return schema
+    ordered = {}
+    for keyword, value in schema.items():
+        if keyword in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            value = {name: _in_order(each) for name, each in value.items()}
+        elif keyword == "dependentRequired" and isinstance(value, dict):
+            value = {name: _sorted(each) for name, each in value.items()}
+        elif keyword not in _DATA:
+            value = _in_order(value)
+        ordered[keyword] = _sorted(value) if keyword in _SETS else value
+    return ordered
+
+
+def _sorted(value: object) -> object:
+    return sorted(value, key=_json) if isinstance(value, list) else value
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))

@@ -11,14 +11,12 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from sealtrail.errors import BadInput
+from sealtrail.mcp.calls import Request
+from sealtrail.mcp.transport import Receiver
 from sealtrail.mcp.wire import MAX_BYTES, Oversized
-
-if TYPE_CHECKING:
-    from sealtrail.mcp.calls import Request
-    from sealtrail.mcp.proxy import Proxy
 
 _END_BYTES = 256
 _BACKLOG = 2**20  # Bytes that may be on their way before a sender has to wait.
@@ -128,7 +126,7 @@ class Child:
         assert self._process.stdout
         self._pipe = Pipe(self._process.stdout, self._process.stdin)
 
-    async def run(self, proxy: Proxy) -> str:
+    async def run(self, proxy: Receiver) -> str:
         reading = asyncio.create_task(self._pipe.read(proxy.from_server))
         try:
             # A process of its own may hold the pipe open after it has died.

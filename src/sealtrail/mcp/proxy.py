@@ -3,45 +3,36 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Protocol
+from typing import Any
 
+from sealtrail.adapter import FrameworkRun, Permit
+from sealtrail.adapter.schemas import Unclear
+from sealtrail.capture import mask
 from sealtrail.errors import SealtrailError
-from sealtrail.gate import Gate, Permit
 from sealtrail.jsondata import mapping
 from sealtrail.mcp import stateless, wire
-from sealtrail.mcp.calls import NoAnswer, Outcomes, Request, conclude, warn
+from sealtrail.mcp.calls import Outcomes, Request, conclude, replaced, warn
 from sealtrail.mcp.catalog import Catalog, tools_in
 from sealtrail.mcp.definitions import Watch
-from sealtrail.mcp.gatekeeper import Gatekeeper
+from sealtrail.mcp.gatekeeper import Gatekeeper, Parties
 from sealtrail.mcp.pipes import Pipe
+from sealtrail.mcp.results import NoAnswer, masked
+from sealtrail.mcp.transport import Server
 from sealtrail.mcp.wire import Id, Message, Oversized, Refused
-from sealtrail.trail import Run, new_id
+from sealtrail.trail import new_id
 
 _BETWEEN_LOOKS = 0.25  # Seconds. Some servers announce a change each time they list their tools.
 _LAST_WORD = 2.0  # Seconds in which the answer to a cancelled call is still its outcome.
 
 
-class Server(Protocol):
-    address: str
-
-    async def run(self, proxy: Proxy) -> str:
-        """Hand what the server sends to the proxy. Returns why the server is gone."""
-
-    async def send(self, data: bytes, request: Request | None = None) -> None:
-        """Send a request, or else a notification or an answer."""
-
-    async def close(self, grace: float) -> None:
-        """Give the server this many seconds to finish its work."""
-
-
 class Proxy:
     def __init__(
-        self, gate: Gate, run: Run, agent: str, watch: Watch, client: Pipe, server: Server
+        self, run: FrameworkRun, parties: Parties, watch: Watch, client: Pipe, server: Server
     ) -> None:
-        self._watch, self._client, self._server = watch, client, server
-        self._catalog, self._outcomes = Catalog(gate, watch, self._ask), Outcomes()
+        self._gate, self._watch, self._client, self._server = run.gate, watch, client, server
+        self._catalog, self._outcomes = Catalog(run.gate, watch, self._ask), Outcomes(self._mask)
         self.gatekeeper = Gatekeeper(
-            gate, run, agent, self._catalog, self._outcomes, self._send, self._settle
+            run, parties, self._catalog, self._outcomes, self._send, self._settle, client.post
         )
         self._open: dict[str, Request] = {}  # By id as text: some peers answer 7 with "7".
         self._envelope: Message = {}  # Of the client's last request, to repeat in the proxy's own.
@@ -49,7 +40,6 @@ class Proxy:
         self._looking: asyncio.Task[None] | None = None
         self._tools_changed = False
         self.version: str | None = None
-        """The protocol's revision, if a handshake has settled it."""
 
     async def from_client(self, line: bytes | Oversized) -> None:
         if isinstance(line, Oversized):
@@ -58,7 +48,7 @@ class Proxy:
         for data in wire.split(line):
             try:
                 await self._take(data, wire.read_strictly(data))
-            except Refused as refusal:
+            except Unclear as refusal:
                 await self._refuse(wire.id_in(data), refusal)
 
     async def from_server(self, line: bytes | Oversized) -> None:
@@ -73,20 +63,19 @@ class Proxy:
                 if wire.is_broken(data):
                     await self.lose(wire.answered_by(data), "The server's answer cannot be read")
             elif "method" in message:
-                await self._hear(message)
-                await self._client.send(data)
+                seen = await self._hear(message)
+                await self._client.send(data if seen is message else wire.encode(**seen))
             elif self.awaits(message.get("id")):
                 await self._answer(self._open.pop(str(message["id"])), message, data)
             elif str(message.get("id")) not in self._open:  # A call at the gate has no answer yet.
-                await self._client.send(data)
+                seen = self._mask(message)  # It may be a late answer to a call.
+                await self._client.send(data if seen is message else wire.encode(**seen))
 
     def awaits(self, request: object) -> bool:
-        """Whether a request with this id was sent, and is not answered yet."""
         found = self._open.get(str(request)) if wire.is_id(request) else None
         return found is not None and found.sent
 
     async def lose(self, request_id: Id | None, why: str) -> None:
-        """Answer in the server's place a request that it will not answer."""
         if self.awaits(request_id):
             request = self._open.pop(str(request_id))
             if request.own:
@@ -98,6 +87,9 @@ class Proxy:
                 await conclude(request.permit, NoAnswer(why))
             if not request.cancelled:
                 await self._client.send(wire.error(request.id, why))
+
+    def outdate_tools(self) -> None:
+        self._catalog.outdate()
 
     async def finish(self, why: str) -> None:
         """Leave no request unanswered, and no call without an outcome."""
@@ -125,19 +117,33 @@ class Proxy:
         request = Request(message["id"], method, params)
         self._envelope = stateless.envelope(params)
         if method == wire.CALL:
-            self._keep(self.gatekeeper.take(request))
+            self._keep(self.gatekeeper.take(request, data))
             self._open[str(request.id)] = request
         else:
             await self._send(request, data)
 
-    async def _hear(self, notice: Message) -> None:
+    async def _hear(self, notice: Message) -> Message:
+        """Returns it as the client may see it: the same object if it is unchanged."""
+        params = mapping(notice.get("params"))
         if notice["method"] == "notifications/tools/list_changed":
             self._catalog.outdate()
             self._tools_changed = True
             if not self._looking or self._looking.done():
                 self._looking = self._keep(asyncio.create_task(self._look_again()))
-        elif notice["method"] == "notifications/tasks":
-            await self._outcomes.hear_of_task(mapping(notice.get("params")))
+        elif notice["method"] in ("notifications/tasks", "notifications/tasks/status"):
+            return replaced(notice, "params", await self._outcomes.hear_of_task(params))
+        elif notice["method"] == wire.PROGRESS:
+            for request in self._open.values():
+                if request.permit and request.progress.token == params.get("progressToken"):
+                    params = masked(request.progress.continued(params), request.permit.for_agent)
+                    return replaced(notice, "params", params)
+        return notice
+
+    def _mask(self, value: Any) -> Any:
+        """For the result of a call that was not judged here: as under any rule of the policy."""
+        policy = self._gate.policy if self._gate.enforces else None
+        masks = {rule.mask for rule in policy.rules if rule.mask} if policy else set()
+        return mask(value, personal="personal" in masks) if masks else value
 
     async def _answer(self, request: Request, answer: Message, data: bytes) -> None:
         result = mapping(answer.get("result"))
@@ -148,7 +154,8 @@ class Proxy:
                 request.own.set_result(answer)
             return
         try:
-            await self._outcomes.hear(request, answer)
+            if (seen := await self._outcomes.hear(request, answer)) is not answer:
+                data = wire.encode(**seen)
             if request.method == "initialize" and result:
                 self.version = result.get("protocolVersion")
                 self._watch.parties = request.params.get("clientInfo"), result.get("serverInfo")
@@ -211,10 +218,11 @@ class Proxy:
             self.gatekeeper.mark_changed()
             await asyncio.sleep(_BETWEEN_LOOKS)
 
-    async def _refuse(self, request: Id | None, refusal: Refused) -> None:
+    async def _refuse(self, request: Id | None, refusal: Unclear) -> None:
         self.gatekeeper.record_refusal(refusal)
         request = None if str(request) in self._open else request
-        await self._client.send(wire.error(request, str(refusal), refusal.code))
+        code = refusal.code if isinstance(refusal, Refused) else wire.INVALID
+        await self._client.send(wire.error(request, str(refusal), code))
 
     def _keep(self, chore: asyncio.Task[None]) -> asyncio.Task[None]:
         """Hold on to a task, for `finish` to end it."""

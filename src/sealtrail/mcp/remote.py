@@ -7,30 +7,28 @@ leaves a request unanswered when its stream breaks.
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from sealtrail.capture.names import is_secret_name
+from sealtrail.capture import is_secret_name
 from sealtrail.errors import BadInput
 from sealtrail.extras import needs_extra
 from sealtrail.jsondata import mapping
-from sealtrail.mcp import stateless
+from sealtrail.mcp import stateless, wire
 from sealtrail.mcp.calls import Request, warn
+from sealtrail.mcp.transport import Receiver
 from sealtrail.mcp.wire import CANCELLED, MAX_BYTES, TOO_LONG, Id, read
 from sealtrail.outbound import http_address
 
 with needs_extra("mcp", "A server at a URL"):
     import httpx
 
-if TYPE_CHECKING:
-    from sealtrail.mcp.proxy import Proxy
-
 _PROMPT = 30.0  # Seconds to connect, or to take a message that needs no answer.
 _TO_END = 1.0  # Seconds for a reply to end after its answer.
 _RESUMPTIONS = 3
+_SESSION, _VERSION = "mcp-session-id", "mcp-protocol-version"
+_INITIALIZED = "notifications/initialized"
 
 
 class _Failed(Exception):
@@ -39,6 +37,14 @@ class _Failed(Exception):
     def __init__(self, why: str, *, final: bool = True) -> None:
         super().__init__(why)
         self.final = final
+
+
+class _Expired(_Failed):
+    """The server no longer knows this session, and has not acted on the message."""
+
+    def __init__(self, session: str) -> None:
+        super().__init__("The server ended the session")
+        self.session = session
 
 
 @dataclass
@@ -60,14 +66,13 @@ class Remote:
             limits=httpx.Limits(max_connections=None),
         )
         self._http.headers.update(headers)
-        _redact(
-            [*headers.items(), *self._url.params.multi_items(), ("password", self._url.password)]
-        )
+        self._hello: wire.Message | None = None  # The params of the client's `initialize`.
+        self._renewing = asyncio.Lock()
         self._exchanges: dict[asyncio.Task[None], Request | None] = {}
         self._listening: asyncio.Task[None] | None = None
         self._gone: asyncio.Queue[str] = asyncio.Queue()
 
-    async def run(self, proxy: Proxy) -> str:
+    async def run(self, proxy: Receiver) -> str:
         self._proxy = proxy
         return await self._gone.get()
 
@@ -77,18 +82,20 @@ class Remote:
             cancelled = str(mapping(notice.get("params")).get("requestId"))
             if self._hang_up(lambda each: str(each.id) == cancelled):
                 return
-        headers = (
-            stateless.headers(request.method, request.params, request.schema) if request else {}
-        )
-        exchange = asyncio.create_task(
-            self._post(data, request.id if request else None, _Stream(headers))
-        )
+        headers = {}
+        if request:
+            sent = {"arguments": request.arguments} if request.arguments else {}
+            headers = stateless.headers(request.method, request.params | sent, request.schema)
+        if request and request.method == "initialize":
+            self._hello = request.params
+            self._forget_session()
+        exchange = asyncio.create_task(self._post(data, request, _Stream(headers)))
         self._exchanges[exchange] = request
         exchange.add_done_callback(self._exchanges.pop)
         # What follows must not overtake a notification, and needs the session's id.
         if request is None or request.method == "initialize":
             await asyncio.wait([exchange], timeout=_PROMPT)
-        if notice.get("method") == "notifications/initialized" and not self._listening:
+        if notice.get("method") == _INITIALIZED and not self._listening:
             self._listening = asyncio.create_task(self._listen())
 
     async def close(self, grace: float) -> None:
@@ -97,7 +104,7 @@ class Remote:
             await asyncio.wait(self._exchanges, timeout=grace)
         for task in filter(None, (*self._exchanges, self._listening)):
             task.cancel()
-        if "mcp-session-id" in self._http.headers and not self._http.is_closed:
+        if _SESSION in self._http.headers and not self._http.is_closed:
             with suppress(httpx.HTTPError):
                 await self._http.delete(self._url, timeout=1)
         await self._http.aclose()
@@ -111,13 +118,80 @@ class Remote:
                 found = True
         return found
 
-    async def _post(self, data: bytes, request: Id | None, stream: _Stream) -> None:
+    async def _post(self, data: bytes, request: Request | None, stream: _Stream) -> None:
+        request_id = request.id if request else None
+        async with self._renewing:  # Nothing is sent between two sessions.
+            pass
+        try:
+            try:
+                why = await self._deliver(data, request_id, stream)
+            except _Expired as expired:
+                await self._renew(expired.session)
+                if request is None:  # It was about the old session.
+                    return
+                if request.method == wire.CALL:  # It was judged by the old session's tools.
+                    why = "The server's session had expired, so the call did not run. Send it again"
+                    await self._proxy.from_server(wire.error(request.id, why))
+                    return
+                why = await self._deliver(data, request_id, stream)
+        except _Failed as failure:
+            why = str(failure)
+        await self._proxy.lose(request_id, why)
+
+    async def _renew(self, expired: str) -> None:
+        """Repeat the client's handshake, which a client on stdio never makes twice."""
+        async with self._renewing:
+            if self._http.headers.get(_SESSION) != expired:
+                return  # Another request has seen to it.
+            before = {n: v for n, v in self._http.headers.items() if n in (_SESSION, _VERSION)}
+            self._forget_session()
+            try:
+                await asyncio.wait_for(self._shake_hands(), _PROMPT)
+            except BaseException as error:
+                self._http.headers.update(before)  # So that the next request tries again.
+                if isinstance(error, asyncio.TimeoutError):
+                    raise _Failed("The server did not start a new session in time") from None
+                raise
+            self._proxy.outdate_tools()
+            self._listening = asyncio.create_task(self._listen())
+
+    async def _shake_hands(self) -> None:
+        hello = wire.encode(id="sealtrail-renew", method="initialize", params=self._hello)
+        result = {}
+        async with self._reply_to(hello, _Stream()) as reply:
+            self._check(reply)
+            async for data in _messages(reply, _Stream()):
+                if (message := mapping(read(data))).get("id") == "sealtrail-renew":
+                    result = mapping(message.get("result"))
+                    break
+        if not result or result.get("protocolVersion") != self._proxy.version:
+            why = "The server ended the session, and started none in the same revision"
+            self._gone.put_nowait(why)
+            raise _Failed(why)
+        self._note_version()
+        await self._exchange(wire.encode(method=_INITIALIZED), _Stream(), None)
+
+    def _forget_session(self) -> None:
+        for name in (_SESSION, _VERSION):
+            self._http.headers.pop(name, None)
+        if self._listening:
+            self._listening.cancel()
+        self._listening = None
+
+    def _note_version(self) -> None:
+        if isinstance(version := self._proxy.version, str) and version.isascii():
+            self._http.headers[_VERSION] = version
+
+    async def _deliver(self, data: bytes, request: Id | None, stream: _Stream) -> str:
+        """Post a message and take its reply. Returns why, in case that held no answer."""
         tries, why = 0, "The server ended its reply without an answer"
         body: bytes | None = data  # It is posted once. Only the reply is ever asked for again.
         while tries < _RESUMPTIONS:
             reached = stream.last_event
             try:
                 await self._exchange(body, stream, request)
+            except _Expired:
+                raise
             except _Failed as failure:
                 why = str(failure)
                 if request is None:
@@ -128,7 +202,7 @@ class Remote:
                 break
             body, tries = None, tries + 1 if reached == stream.last_event else 0
             await asyncio.sleep(stream.pause)
-        await self._proxy.lose(request, why)
+        return why
 
     async def _listen(self) -> None:
         """Take what the server sends of its own accord, if it offers that."""
@@ -142,6 +216,24 @@ class Remote:
             await asyncio.sleep(stream.pause)
 
     async def _exchange(self, body: bytes | None, stream: _Stream, request: Id | None) -> None:
+        async with self._reply_to(body, stream) as reply:
+            if reply.status_code == 404 and body and _SESSION in reply.request.headers:
+                raise _Expired(reply.request.headers[_SESSION])
+            if reply.is_error and body and request is not None:
+                await self._relay_error(reply, request)
+            self._check(reply)
+            async for data in _messages(reply, stream):
+                await self._proxy.from_server(data)
+                self._note_version()
+                answered = request is not None and not self._proxy.awaits(request)
+                # A reply that is read to its end leaves its connection for the next.
+                if answered and (task := asyncio.current_task()):
+                    asyncio.get_running_loop().call_later(_TO_END, task.cancel)
+            if not (body or _is_stream(reply)):
+                raise _Failed("The server offers no stream")
+
+    @asynccontextmanager
+    async def _reply_to(self, body: bytes | None, stream: _Stream) -> AsyncIterator[httpx.Response]:
         headers = {name.encode(): value.encode() for name, value in stream.headers.items()}
         if body:
             headers[b"content-type"] = b"application/json"
@@ -151,20 +243,7 @@ class Remote:
             async with self._http.stream(
                 "POST" if body else "GET", self._url, content=body, headers=headers
             ) as reply:
-                if reply.is_error and body and request is not None:
-                    await self._relay_error(reply, request)
-                self._check(reply, posted=bool(body))
-                events = "text/event-stream" in reply.headers.get("content-type", "").lower()
-                async for data in _events(reply, stream) if events else _whole(reply):
-                    await self._proxy.from_server(data)
-                    if isinstance(version := self._proxy.version, str) and version.isascii():
-                        self._http.headers["mcp-protocol-version"] = version
-                    answered = request is not None and not self._proxy.awaits(request)
-                    # A reply that is read to its end leaves its connection for the next.
-                    if answered and (task := asyncio.current_task()):
-                        asyncio.get_running_loop().call_later(_TO_END, task.cancel)
-                if not (events or body):
-                    raise _Failed("The server offers no stream")
+                yield reply
         except httpx.HTTPError as error:
             why = f"The connection to {self._url.host} failed ({type(error).__name__})"
             raise _Failed(why, final=False) from None
@@ -174,14 +253,12 @@ class Remote:
             if (message := read(data)) and message.get("id") == request:
                 await self._proxy.from_server(data)
 
-    def _check(self, reply: httpx.Response, *, posted: bool) -> None:
+    def _check(self, reply: httpx.Response) -> None:
         status = reply.status_code
         if reply.is_success:
-            if session := reply.headers.get("mcp-session-id"):
-                self._http.headers["mcp-session-id"] = session
+            if session := reply.headers.get(_SESSION):
+                self._http.headers.setdefault(_SESSION, session)  # A late reply has the old one.
             return
-        if status == 404 and posted and "mcp-session-id" in self._http.headers:
-            self._gone.put_nowait("The server ended the session")
         advice = ". Check the --header that it needs" if status in (401, 403) else ""
         if 300 <= status < 400:
             advice = ". Redirects are not followed: give the final URL, and mind a closing /"
@@ -195,11 +272,23 @@ def _parsed(url: str) -> httpx.URL:
     raise BadInput("The server's URL cannot be read. Write https://HOST/PATH.")
 
 
-def _redact(fields: list[tuple[str, str]]) -> None:
-    """Put credentials in the environment, whose secrets capture redacts if a server echoes them."""
-    for number, (name, value) in enumerate(fields):
-        if is_secret_name(name) or name.lower().endswith("key") or len(value) >= 20:
-            os.environ[f"SEALTRAIL_MCP_{number}_SECRET"] = value.rpartition(" ")[2]
+def credentials(url: str, headers: Mapping[str, str]) -> list[str]:
+    """What must be redacted if the server echoes it."""
+    parsed = _parsed(url)
+    fields = [*headers.items(), *parsed.params.multi_items(), ("password", parsed.password)]
+    return [
+        value.rpartition(" ")[2]
+        for name, value in fields
+        if is_secret_name(name) or name.lower().endswith("key") or len(value) >= 20
+    ]
+
+
+def _is_stream(reply: httpx.Response) -> bool:
+    return "text/event-stream" in reply.headers.get("content-type", "").lower()
+
+
+def _messages(reply: httpx.Response, stream: _Stream) -> AsyncIterator[bytes]:
+    return _events(reply, stream) if _is_stream(reply) else _whole(reply)
 
 
 async def _whole(reply: httpx.Response) -> AsyncIterator[bytes]:
@@ -218,7 +307,7 @@ async def _events(reply: httpx.Response, stream: _Stream) -> AsyncIterator[bytes
     async for chunk in reply.aiter_bytes():
         for piece in (chunk.removeprefix(b"\n") if after_cr else chunk).splitlines(keepends=True):
             line += piece
-            if len(line) + len(data) > MAX_BYTES + len(b"data: \r\n"):
+            if len(line) + len(data) > MAX_BYTES + len(b"data: \r\n\n"):
                 raise _Failed(TOO_LONG)
             if not piece.endswith((b"\r", b"\n")):
                 continue
@@ -229,7 +318,7 @@ async def _events(reply: httpx.Response, stream: _Stream) -> AsyncIterator[bytes
                 yield bytes(data)
                 data.clear()
             elif name == b"data":
-                data += value
+                data += value + b"\n"
             elif name == b"id":
                 event = value.strip()
             elif name == b"retry" and value.strip().isdigit():

@@ -10,13 +10,18 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from sealtrail.errors import BadInput, SealtrailError
-from sealtrail.gate import Gate
+from sealtrail.adapter import OUTSIDE, FrameworkRun, Options
+from sealtrail.capture import concealing
+from sealtrail.errors import BadInput, Denied, SealtrailError
+from sealtrail.gate import Gate, Series
 from sealtrail.mcp.calls import warn
 from sealtrail.mcp.definitions import Watch
+from sealtrail.mcp.gatekeeper import Parties
 from sealtrail.mcp.pipes import Child, own_streams
-from sealtrail.mcp.proxy import Proxy, Server
-from sealtrail.trail import Run, Trail
+from sealtrail.mcp.proxy import Proxy
+from sealtrail.mcp.transport import Server
+from sealtrail.mcp.work import account_for
+from sealtrail.trail import Trail
 
 GRACE = 10.0  # Seconds for calls to be sent, and again to be answered, once the client has left.
 
@@ -33,8 +38,13 @@ def serve(
     name: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     headers: Mapping[str, str] | None = None,
+    work: str | None = None,
+    per_session: bool = False,
 ) -> None:
     """Be `server`, a command's words or a URL, on standard input and output, behind `gate`.
+
+    Sessions of one client process are one piece of work, for `@once`, per-run limits and the
+    run's history. With `work` those that give that name are, and with `per_session` each is.
 
     Returns when the client leaves or a signal asks it to. Call it on the main thread.
     """
@@ -44,18 +54,21 @@ def serve(
         raise BadInput("Name the server: its command after --, or an http:// or https:// URL.")
     if headers and not isinstance(server, str):
         raise BadInput("Headers are for a server at a URL. A command gets the environment.")
+    if work is not None and (per_session or not work.strip()):
+        raise BadInput("Give the work a name that is not empty, or count per session. Not both.")
+    options = Options(gate.trail, gate, name=name, metadata=metadata)
     gate.prepare(agents=[agent])
-    run = gate.trail.run(name or "mcp", metadata, meta={"framework": "mcp"})
-    run.start()
-    failure: BaseException | None = None
-    try:
-        asyncio.run(_session(gate, run, server, agent, name, headers or {}))
-    except BaseException as error:
-        failure = error
-        raise
-    finally:
-        if run.id in gate.trail.open_runs:  # A halt has ended it already.
-            run.end(failure)
+    secrets = []
+    if isinstance(server, str):
+        from sealtrail.mcp.remote import credentials
+
+        secrets = credentials(server, headers or {})
+    run = FrameworkRun(options, OUTSIDE, "mcp")
+    if gate.policy and not per_session:
+        Series(run.run, account_for(work, run.run.sealed_metadata))
+    # The client has been told of a halt, and the run records it. It is no failure of the proxy.
+    with suppress(Denied), concealing({"secret": secrets}), run.opened():
+        asyncio.run(_session(run, server, agent, name, headers or {}))
 
 
 def is_url(text: str) -> bool:
@@ -63,8 +76,7 @@ def is_url(text: str) -> bool:
 
 
 async def _session(
-    gate: Gate,
-    run: Run,
+    run: FrameworkRun,
     target: Sequence[str] | str,
     agent: str,
     name: str | None,
@@ -81,9 +93,10 @@ async def _session(
 
         server = Remote(target, headers)
     else:
-        server = Child(target, _environment(run.trail))
+        server = Child(target, _environment(run.run.trail))
     client = own_streams()
-    proxy = Proxy(gate, run, agent, Watch(run, name, server.address), client, server)
+    parties, watch = Parties(agent, name or server.address), Watch(run.run, name, server.address)
+    proxy = Proxy(run, parties, watch, client, server)
     left = asyncio.Event()
 
     async def attend() -> None:

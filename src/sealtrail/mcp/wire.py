@@ -4,32 +4,32 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from sealtrail.adapter.schemas import Unclear, check_spelling
 from sealtrail.jsondata import Ambiguous, mapping, parse_strictly
 
 MAX_BYTES = 64 * 2**20
 TOO_LONG = f"The message is longer than {MAX_BYTES // 2**20} MiB"
 CALL, LIST, CANCELLED = "tools/call", "tools/list", "notifications/cancelled"
-UNREADABLE, INVALID, NO_METHOD, INTERNAL = -32700, -32600, -32601, -32603
+PROGRESS = "notifications/progress"
+UNREADABLE, INVALID, NO_METHOD, BAD_PARAMS, INTERNAL = -32700, -32600, -32601, -32602, -32603
 
 Message = dict[str, Any]
 Id = int | str
 
 _ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
-_NOT_LETTERS = re.compile(r"(?s)\0.*|[\W_]")
 _ID, _VERSION = rb'"id": ?(-?\d{1,20}|"[\w .:-]{1,100}")', rb'"jsonrpc": ?"2\.0"'
 _OUTER_ID = re.compile(
     rb"\A\{(?:%b, ?)?%b|%b(?:, ?%b)?\}\s*\Z" % (_VERSION, _ID, _ID, _VERSION)  # First, or last.
 )
 
 
-class Refused(Exception):
+class Refused(Unclear):
     """A message goes no further. The text is recorded for good, so it quotes none of it."""
 
     def __init__(self, why: str, code: int = INVALID) -> None:
@@ -94,15 +94,6 @@ def _loaded(data: bytes) -> Any:
         return None
 
 
-def check_spelling(given: Iterable[str], known: Collection[str]) -> None:
-    """Some servers ignore case or punctuation in a name, and would act on what no rule read."""
-    if others := [name for name in given if name not in known]:
-        folded = {_fold(name): name for name in known}
-        for name in others:
-            if meant := folded.get(_fold(name)):
-                raise Refused(f"A name could be taken for {meant!r}. Spell it exactly so")
-
-
 def is_id(value: object) -> bool:
     return type(value) in (int, str)
 
@@ -131,6 +122,19 @@ def encode(**fields: object) -> bytes:
     return json.dumps({"jsonrpc": "2.0", **fields}, separators=(",", ":")).encode()
 
 
+def with_arguments(call: bytes, changes: Message) -> bytes:
+    """A call with some arguments replaced. The rest keep their spelling, and so every digit."""
+
+    def members(data: bytes | msgspec.Raw) -> dict[str, Any]:
+        return msgspec.json.decode(data, type=dict[str, msgspec.Raw] | None) or {}
+
+    message = members(call)
+    params = message["params"] = members(message["params"])
+    arguments = params["arguments"] = members(params.get("arguments", b"{}"))
+    arguments.update({name: msgspec.Raw(json.dumps(value)) for name, value in changes.items()})
+    return msgspec.json.encode(message)
+
+
 def error(request: Id | None, text: str, code: int = INTERNAL) -> bytes:
     return encode(id=request, error={"code": code, "message": f"sealtrail: {text}"})
 
@@ -141,7 +145,3 @@ def tool_error(request: Id, text: str) -> bytes:
     return encode(
         id=request, result={"resultType": "complete", "content": content, "isError": True}
     )
-
-
-def _fold(name: str) -> str:
-    return _NOT_LETTERS.sub("", name.upper().casefold())

@@ -24,11 +24,31 @@ from sealtrail.cli.common import (
 from sealtrail.errors import BadInput
 
 if TYPE_CHECKING:
+    from sealtrail.policy import Policy, Published
     from sealtrail.trail import Record
 
 app = typer.Typer()
 group = typer.Typer(help="See MCP tools' definitions, and accept changes.", no_args_is_help=True)
 app.add_typer(group, name="tools")
+
+PolicyFile = Annotated[str | None, option("FILE", "A Cedar file. Default: only record.")]
+PublishedName = Annotated[str | None, option("NAME", "Follow this published policy instead.")]
+Metadata = Annotated[list[str] | None, option("KEY=VALUE", "For context.metadata.")]
+CaptureMode = Annotated[str, option("MODE", "full, or metadata to store no content.")]
+ApprovalTimeout = Annotated[float, option("SECONDS", "When a request expires.")]
+Webhook = Annotated[str | None, option("URL", "Where to announce each request.")]
+Timezone = Annotated[str | None, option("ZONE", "Of context.time. Default: UTC.")]
+Shadow = Annotated[bool, flag("--shadow", help="Record, and enforce nothing.")]
+
+
+def chosen_policy(file: str | None, published: str | None) -> Policy | Published | None:
+    if file is None and published is None:
+        return None
+    from sealtrail.policy import Policy
+
+    if file is not None and published is not None:
+        raise BadInput("Give either --policy FILE or --published NAME, not both.")
+    return Policy.published(published or "") if file is None else Policy.load(file)
 
 
 @app.command()
@@ -37,17 +57,23 @@ def mcp(
     server: Annotated[
         list[str] | None, argument("-- SERVER_COMMAND...", "The server's command, or its URL.")
     ] = None,
-    policy: Annotated[str | None, option("FILE", "A Cedar file. Default: only record.")] = None,
+    policy: PolicyFile = None,
+    published: PublishedName = None,
     url: Annotated[str | None, typer.Option(help="A streamable-HTTP server's address.")] = None,
     header: Headers = None,
     agent: Annotated[str, option("ROLE", "Who the policy takes the client for.")] = "agent",
     name: Annotated[str | None, typer.Option(help="What to call the server and its runs.")] = None,
-    metadata: Annotated[list[str] | None, option("KEY=VALUE", "For context.metadata.")] = None,
-    capture: Annotated[str, option("MODE", "full, or metadata to store no content.")] = "full",
-    approval_timeout: Annotated[float, option("SECONDS", "When a request expires.")] = 3600,
-    webhook: Annotated[str | None, option("URL", "Where to announce each request.")] = None,
-    timezone: Annotated[str | None, option("ZONE", "Of context.time. Default: UTC.")] = None,
-    shadow: Annotated[bool, flag("--shadow", help="Record, and enforce nothing.")] = False,
+    work: Annotated[
+        str | None,
+        option("NAME", "Sessions with this name count as one run. Default: those of one client."),
+    ] = None,
+    per_session: Annotated[bool, flag("--per-session", help="Count each session alone.")] = False,
+    metadata: Metadata = None,
+    capture: CaptureMode = "full",
+    approval_timeout: ApprovalTimeout = 3600,
+    webhook: Webhook = None,
+    timezone: Timezone = None,
+    shadow: Shadow = False,
 ) -> None:
     """Put the gate in front of an MCP server, on standard input and output."""
     from sealtrail.gate import Gate
@@ -66,13 +92,22 @@ def mcp(
     with Trail(location, capture.lower()) as trail:
         gate = Gate(
             trail,
-            policy,
+            chosen_policy(policy, published),
             approval_timeout=approval_timeout,
             webhook=webhook,
             shadow=shadow,
             **options,
         )
-        serve(gate, target, agent=agent.strip(), name=name, metadata=facts, headers=headers)
+        serve(
+            gate,
+            target,
+            agent=agent.strip(),
+            name=name,
+            metadata=facts,
+            headers=headers,
+            work=work,
+            per_session=per_session,
+        )
 
 
 @group.command("list")
