@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sealtrail.errors import MissingExtra
 
@@ -26,19 +26,27 @@ class Framework(NamedTuple):
 
 FRAMEWORKS = {
     "crewai": Framework("crewai.crew", "sealtrail.crewai"),
-    "langgraph": Framework("langgraph.pregel.main", "sealtrail.langgraph"),
+    "langgraph": Framework("langgraph.pregel", "sealtrail.langgraph"),
 }
 """By their top-level package."""
 
 _waiting = dict(FRAMEWORKS)
+_PACKAGE_OF = {framework.adapter: package for package, framework in FRAMEWORKS.items()}
 
 
-def _warn(error: MissingExtra) -> None:
-    logging.getLogger("sealtrail").warning("%s\nUntil then, its calls pass no gate.", error)
+def install(package: str) -> None:
+    import_module(FRAMEWORKS[package].adapter).install()
 
 
-on_unsupported: Callable[[MissingExtra], None] = _warn
-"""What happens when a framework is loaded that cannot be governed."""
+def _install_or_warn(package: str) -> None:
+    try:
+        install(package)
+    except MissingExtra as error:
+        logging.getLogger("sealtrail").warning("%s\nUntil then, its calls pass no gate.", error)
+
+
+on_loaded: Callable[[str], None] = _install_or_warn
+"""Called with a framework's package once that is loaded. `sealtrail run` has a stricter one."""
 
 
 def follow() -> None:
@@ -50,10 +58,11 @@ def follow() -> None:
 def _install_loaded() -> None:
     for package, framework in list(_waiting.items()):
         if framework.core in sys.modules and not _loading.depth[package]:
+            _loading.depth[package] += 1  # The adapter's own imports must not come back here.
             try:
-                import_module(framework.adapter).install()
-            except MissingExtra as error:
-                on_unsupported(error)
+                on_loaded(package)
+            finally:
+                _loading.depth[package] -= 1
             _waiting.pop(package, None)
 
 
@@ -91,14 +100,15 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        package = name.removeprefix("sealtrail.").partition(".")[0]
+        package = _PACKAGE_OF.get(name) or name.partition(".")[0]
         if package not in _waiting:
             return None
         for finder in sys.meta_path:
-            if finder is not self and (spec := finder.find_spec(name, path, target)):
+            find = getattr(finder, "find_spec", None)
+            if find and finder is not self and (spec := find(name, path, target)):
                 if spec.loader:
-                    spec.loader = _Loader(spec.loader, package)  # type: ignore[assignment]
-                return spec
+                    spec.loader = _Loader(spec.loader, package)
+                return cast(ModuleSpec, spec)
         return None
 
 

@@ -1,0 +1,1 @@
+"""This folder goes on PYTHONPATH. Its modules must work where sealtrail is not installed."""
