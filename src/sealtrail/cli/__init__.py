@@ -16,7 +16,7 @@ from sealtrail.errors import SealtrailError, Tampered
 # The modules in `commands`, by the heading that they have in the help.
 _SECTIONS = {
     "Start": ["demo"],
-    "Govern": ["policy", "approvals", "stop", "mcp"],
+    "Govern": ["policy", "approvals", "stop", "run", "mcp"],
     "Read": ["inspect", "runs", "query", "memory", "serve", "tokens"],
     "Prove": ["verify", "prove", "witness", "report", "export", "timestamp", "otel"],
     "Maintain": ["keys", "annotate", "erase", "copy"],
@@ -24,7 +24,7 @@ _SECTIONS = {
 # The commands that have no module of their own name.
 _MODULE_OF = {
     "resume": "stop",
-    "tools": "mcp",
+    "tools": "run", "mcp",
     "show": "runs",
     "tasks": "runs",
     "steps": "runs",
