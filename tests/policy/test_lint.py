@@ -85,9 +85,9 @@ def test_a_source_must_be_a_tool_that_can_run():
 def recorded(folder, capture=None):
     with Trail(folder / "audit.db", capture=capture) as trail:
         gate = Gate(trail, Policy(ALL))
-        find = gate.guard(lambda name: {"iban": "DE89", "total": 5}, name="find")
+        find = gate.guard(lambda name: '{"iban": "DE89", "total": 5}', name="find")
         pay = gate.guard(lambda iban, amount, lines: "ok", name="pay")
-        with trail.run("job", metadata={"tenant": "a"}):
+        with trail.run("job", metadata={"tenant": "a"}, inputs={"request": "Pay Acme"}):
             find("Acme")
             pay("DE89", 5, [{"count": 1}])
         trail.flush()
@@ -101,6 +101,8 @@ def recorded(folder, capture=None):
         (forbid("when { context.metadata has NAME }"), "tenant", "tennant"),
         (forbid('unless { context.sources.NAME.contains("find.iban") }'), "iban", "account"),
         (forbid('unless { context.sources.iban.contains("NAME.iban") }'), "find", "search"),
+        (forbid('unless { context.sources.iban.contains("find.NAME") }'), "iban", "account"),
+        (forbid('unless { context.sources.iban.contains("input.NAME") }'), "request", "prompt"),
         (forbid("when { context.earlier.find.result has NAME }"), "total", "totl"),
         (forbid("when { context.earlier has NAME }"), "find", "fnid"),
         (forbid('when { context.called.contains("NAME") }'), "find", "Find"),

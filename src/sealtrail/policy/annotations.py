@@ -47,6 +47,11 @@ def read_annotations(
     return fields
 
 
+def is_argument_name(name: str) -> bool:
+    """Whether `@in` takes it."""
+    return bool(_NAME.fullmatch(name)) and not name.startswith("context.")
+
+
 def _check(name: str, given: Mapping[str, str], effect: str, actions: Set[str]) -> None:
     tag = f"@{name}"
     if name not in _EFFECT_OF:
@@ -89,8 +94,7 @@ def _each(given: Mapping[str, str]) -> Each:
     if kind == "path" and not names:
         raise Mistake('@each("path") needs the arguments to read, as in @in("path")', "@each")
     # A name that is no argument's would have no items, and the rule would never match.
-    is_unclear = (name.startswith("context.") or not _NAME.fullmatch(name) for name in names)
-    if ("in" in given and not names) or any(is_unclear):
+    if ("in" in given and not names) or not all(map(is_argument_name, names)):
         raise Mistake('@in takes bare names with commas between, as in @in("to, cc")', "@in")
     return Each(kind, tuple(dict.fromkeys(names)))
 

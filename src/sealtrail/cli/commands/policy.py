@@ -39,14 +39,15 @@ def init(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a starting policy that permits the agents and tools that a trail has seen."""
-    from sealtrail.gate.authoring import Inventory, starter
+    """Draft a policy from a trail: its agents' tools, and where their arguments came from."""
+    from sealtrail.gate.authoring import Inventory
+    from sealtrail.gate.authoring.starter import Flows, starter
 
     with open_trail(location) as trail:
-        seen = Inventory.of(trail)
+        seen, flows = Inventory.of(trail), Flows.of(trail)
     if not seen.agents:
         fail("This trail has seen no agent yet. Record a run first, with no policy.", 2)
-    text = starter(seen)
+    text = starter(seen, flows)
     if output:
         if output.exists():
             fail(f"{output} exists already. Name a new file.", 2)

@@ -1,4 +1,4 @@
-"""The agents, tools and tasks that a trail has seen, and a first policy for them."""
+"""The agents, tools and tasks that a trail has seen, and the fields of their values."""
 
 from __future__ import annotations
 
@@ -7,30 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sealtrail.policy import quote
+from sealtrail.gate.history.recorded import why_not_stored
+from sealtrail.gate.history.values import INPUT, input_source, keep, leaves, part_of, source_of
 from sealtrail.trail import Record, Trail
 
 _MAX_FIELDS = 500
 _MAX_DEPTH = 8
+_MAX_SOURCES = 5_000
 _NAMING = ("run.start", "task.start", "tool.start", "decision")
-
-_HEAD = """\
-// What no plain permit allows is denied. Each agent may use the tools that it was seen to have,
-// and those that its delegates ran, since a delegate may do only what its delegators may.
-// After an edit, run `sealtrail policy check` and `sealtrail policy replay`.
-
-@id("tasks")
-permit (principal, action == Action::"task", resource);
-"""
-_EXAMPLES = """\
-// To tighten it, adapt these:
-//
-// @id("big") @approve @reason("Over 100 needs a person")
-// permit (principal, action, resource == Tool::"NAME") when { context.args.amount > 100 };
-//
-// @id("daily") @limit("5000") @of("amount") @per("day")
-// permit (principal, action, resource == Tool::"NAME");
-"""
 
 
 @dataclass
@@ -80,12 +64,14 @@ class Inventory:
     arguments: dict[str, Shape] = field(default_factory=dict)
     results: dict[str, Shape] = field(default_factory=dict)
     metadata: Shape = field(default_factory=Shape)
+    sources: dict[str, set[str] | None] = field(default_factory=dict)
+    """By their first part. None where there are more than are kept."""
 
     @classmethod
     def of(cls, trail: Trail, *, in_detail: bool = False) -> Inventory:
         seen, ran = cls(), set()
         above: dict[str | None, list[str]] = {}
-        kinds = (*_NAMING, "tool.end", "model.call") if in_detail else _NAMING
+        kinds = (*_NAMING, "run.inputs", "tool.end", "model.call") if in_detail else _NAMING
         for record in trail.query(kind=kinds):
             if in_detail:
                 seen._add_details(record)
@@ -114,15 +100,25 @@ class Inventory:
         kind, name, content = record.kind, record.name or "", record.content
         if kind == "model.call" or record.meta.get("action") == "model":
             self.models.add(name)
-        elif kind == "run.start":
+        elif kind in ("run.start", "run.inputs"):
             self.metadata.add(record.meta.get("metadata"))
+            inputs = part_of(content, "inputs")
+            for key, value in inputs.items() if isinstance(inputs, dict) else ():
+                self._add_sources(INPUT, input_source(INPUT, key), value)
         elif kind == "tool.end":
-            self.results.setdefault(name, Shape()).add(content)
+            self.results.setdefault(name, Shape()).add(result := result_of(record))
+            self._add_sources(source_of(name), source_of(name), result)
         elif kind != "task.start" and record.meta.get("action") != "task":
             args = (
                 content.get("args") if kind == "decision" and isinstance(content, dict) else content
             )
             self.arguments.setdefault(name, Shape()).add(args)
+
+    def _add_sources(self, head: str, source: str, value: Any) -> None:
+        if (known := self.sources.setdefault(head, set())) is not None:
+            known.update(inner for inner, _ in leaves(value, source))
+            if len(known) > _MAX_SOURCES:
+                self.sources[head] = None
 
     def _add_crew(self, content: Any) -> None:
         agents = content.get("agents") if isinstance(content, dict) else None
@@ -134,19 +130,7 @@ class Inventory:
                     self.equipped[role].update(map(str, tools))
 
 
-def starter(seen: Inventory) -> str:
-    """A policy that permits what was seen. A tool that was only ever denied is left out."""
-    parts = [_HEAD]
-    for number, (agent, tools) in enumerate(sorted(seen.equipped.items()), 1):
-        if kept := sorted(tool for tool in tools if (agent, tool) not in seen.denied):
-            listed = ",\n".join(f"  Tool::{quote(tool)}" for tool in kept)
-            parts.append(
-                f'@id("tools-{number}")\n'
-                f'permit (principal == Agent::{quote(agent)}, action == Action::"tool", resource)\n'
-                f"when {{ resource in [\n{listed}\n] }};\n"
-            )
-    parts += [
-        f"// Left out, as it was always denied: Agent::{quote(agent)} on Tool::{quote(tool)}\n"
-        for agent, tool in sorted(seen.denied)
-    ]
-    return "\n".join([*parts, _EXAMPLES])
+def result_of(end: Record) -> Any:
+    """A recorded result as rules read it, or None if it was not stored."""
+    kept = None if why_not_stored(end) else keep(part_of(end.content, end.meta.get("read", "")))
+    return kept.value if kept else None

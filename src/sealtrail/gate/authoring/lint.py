@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 
 from sealtrail.gate.authoring.inventory import Inventory, Shape
+from sealtrail.gate.history.values import INPUT, LATER_INPUT, source_of
 from sealtrail.policy import Policy, quote
 from sealtrail.policy.lint import Finding, findings, sources_named
 from sealtrail.policy.plan import Clause
@@ -63,19 +64,21 @@ def _permitted_tools(policy: Policy) -> set[str] | None:
 def _sources(
     clause: Clause, policy: Policy, tools: set[str] | None, seen: Inventory | None
 ) -> Iterator[str]:
+    heads = {INPUT, LATER_INPUT, *map(source_of, tools or ())}
     for source in sources_named(clause):
-        head = source.partition(".")[0]
-        tool = next((t for t in tools or () if f"{source}.".startswith(f"{t}.")), head)
+        head = source.partition("]")[0] + "]" if source[:1] == "[" else source.partition(".")[0]
         start = f"the source {quote(source)}"
-        if source == "input" or (head.lower() in ("input", "inputs") and head != "input"):
-            if tool not in (tools or ()):
-                yield f'{start} is no input. An input is written as in "input.request"'
+        if source == INPUT or (head not in heads and head.lower() in ("input", "inputs")):
+            yield f'{start} is no input. An input is written as in "input.request"'
         elif "*" in source:
             yield f"{start} has a wildcard, which matches nothing. List the fields"
-        elif head != "input" and tools is not None and tool not in tools:
+        elif head in heads:
+            if seen and (real := seen.sources.get(head)) and source not in real:
+                yield f"the trail has not seen {start}{_hint(source, real, listed=True)}"
+        elif tools is not None:
             where = "the trail has not seen" if seen else "no rule permits"
-            yield f"{start} names a tool that {where}{_hint(head, tools)}"
-        elif head != "input" and tools is None and (meant := policy.meant("Tool", head)):
+            yield f"{start} names a tool that {where}{_hint(head, heads)}"
+        elif meant := policy.meant("Tool", head):
             yield f"{start} names a tool that is spelled {quote(meant)} in another rule"
 
 
