@@ -55,7 +55,6 @@ class Policy:
         self.earlier = _earlier_paths(self.clauses)
         self.judges_models = any("model" in clause.scope.actions for clause in self.clauses)
         self.spelling = Spelling((c.rule, c.scope, c.condition) for c in self.clauses)
-        self._known: frozenset[Name] = frozenset()
         self._prepare = lru_cache(maxsize=4096)(self._make_call)
         self._plan = lru_cache(maxsize=1024)(Plan)
 
@@ -87,19 +86,13 @@ class Policy:
 
         `real` comes from `real_names`: a rule that names one of them is not taken for a near miss.
         """
-        plan, request, miss = self._prepare(action, actor, name, real or self._known)
+        plan, request, miss = self._prepare(action, actor, name, real)
         traces = plan.trace(context, request)
         evaluation = plan.remembered.get(traces) or plan.judge(context, request, traces)
         if miss and evaluation.outcome != "deny":
             message = f"Near miss: {miss}"
             return Evaluation("deny", evaluation.rules, miss.rule, message, error=message)
         return evaluation
-
-    def know(
-        self, agents: Iterable[str] = (), tools: Iterable[str] = (), tasks: Iterable[str] = ()
-    ) -> None:
-        """Note that these names are real, so that no rule naming one is taken for a near miss."""
-        self._known |= self.real_names(agents, tools, tasks)
 
     def real_names(
         self, agents: Iterable[str] = (), tools: Iterable[str] = (), tasks: Iterable[str] = ()
