@@ -24,7 +24,7 @@ _SECTIONS = {
 # The commands that have no module of their own name.
 _MODULE_OF = {
     "resume": "stop",
-    "tools": "run", "mcp",
+    "tools": "mcp",
     "show": "runs",
     "tasks": "runs",
     "steps": "runs",
