@@ -1,0 +1,52 @@
+"""`instrument` and `last_run`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from agents import Agent
+
+from sealtrail.adapter import AnyPolicy, Keywords, Location, Options, Original
+from sealtrail.adapter.agents import Binding, binding_of, check_remote, last_run
+from sealtrail.errors import BadInput
+from sealtrail.openai_agents import local_tools, patches  # noqa: F401  # It registers patches.
+from sealtrail.openai_agents.models import remote_names
+from sealtrail.openai_agents.runs import name_of, outline_of
+from sealtrail.trail import Trail
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["install", "instrument", "last_run"]
+A = TypeVar("A", bound=Agent[Any])
+
+
+def install() -> None:
+    """Have every agent's calls pass the gates around them. Outside a gate, nothing changes."""
+    patches.install()
+
+
+def instrument(
+    agent: A, trail: Trail | Location, policy: AnyPolicy = None, **options: Unpack[Keywords]
+) -> A:
+    """Govern and record every later run of `agent` and of its clones, and return it.
+
+    The options are those of `Options`. A second call replaces the settings.
+    """
+    if not isinstance(agent, Agent):
+        raise BadInput(f"instrument takes an agents.Agent, not a {type(agent).__name__}.")
+    checked = Options(trail, policy, **options)
+    install()
+    check_remote(checked.gate, [name_of(agent)], remote_names(agent.tools))
+    outline = outline_of(agent)
+    checked.gate.prepare(outline, [tool for tools in outline.values() for tool in tools])
+    Binding(checked).attach(agent)
+    return agent
+
+
+@patches.wrap(Agent, "clone")
+def _clone(original: Original, agent: Agent[Any], /, **changes: Any) -> Any:
+    clone = original(agent, **changes)
+    if binding := binding_of(agent):
+        binding.attach(clone)
+    return clone

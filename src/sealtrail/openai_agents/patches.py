@@ -1,0 +1,16 @@
+"""The places where the SDK is wrapped. Outside a gate, a wrapper just calls the original.
+
+A tool guardrail sees the model's JSON, not the arguments that the body gets. It cannot change them
+or see an error either, and handoffs and shell tools have none. So the adapter wraps functions.
+"""
+
+from sealtrail.adapter import Patches
+from sealtrail.errors import MissingExtra
+
+
+def unsupported(name: str) -> MissingExtra:
+    return MissingExtra(f"The installed openai-agents has no {name}, so it cannot be governed.")
+
+
+_patches = Patches(unsupported)
+wrap, install = _patches.wrap, _patches.install

@@ -1,0 +1,92 @@
+"""`instrument`, `last_run`, and the one place where the capabilities join a run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic_ai import Agent
+from pydantic_ai.agent import AbstractAgent, WrapperAgent
+from pydantic_ai.native_tools import AbstractNativeTool
+
+from sealtrail.adapter import (
+    AnyPolicy,
+    Keywords,
+    Location,
+    Options,
+    Original,
+    Patches,
+    agents,
+    current_context,
+    options_for,
+)
+from sealtrail.errors import BadInput, MissingExtra
+from sealtrail.pydantic_ai.models import remote_names
+from sealtrail.pydantic_ai.runs import RunCapability, name_of, tool_names
+from sealtrail.pydantic_ai.tools import ToolCapability
+from sealtrail.trail import Run, Trail
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+A = TypeVar("A", bound=AbstractAgent[Any, Any])
+_patches = Patches(lambda name: MissingExtra(f"The installed Pydantic AI has no {name}."))
+
+
+def install() -> None:
+    """Have every agent's calls pass the gates around them. Outside a gate, nothing changes."""
+    _patches.install()
+
+
+def instrument(
+    agent: A, trail: Trail | Location, policy: AnyPolicy = None, **options: Unpack[Keywords]
+) -> A:
+    """Govern and record every later run of `agent`, and return it.
+
+    The options are those of `Options`. A second call replaces the settings.
+    """
+    inner = _unwrapped(agent)
+    if not isinstance(inner, Agent):
+        raise BadInput(f"instrument takes a Pydantic AI Agent, not a {type(agent).__name__}.")
+    checked = Options(trail, policy, **options)
+    install()
+    if inner.name:  # Else it gets the name of its variable when it first runs.
+        native = inner.root_capability.get_native_tools()
+        remote = remote_names([each for each in native if isinstance(each, AbstractNativeTool)])
+        agents.check_remote(checked.gate, [name_of(inner)], remote)
+    checked.gate.prepare([name_of(inner)] if inner.name else [], tool_names(inner))
+    agents.Binding(checked).attach(inner)
+    return agent
+
+
+def last_run(agent: AbstractAgent[Any, Any]) -> Run | None:
+    """The run that `agent` last started or joined: see its `id` and `stats`."""
+    return agents.last_run(_unwrapped(agent))
+
+
+def _unwrapped(agent: object) -> object:
+    while isinstance(agent, WrapperAgent):
+        agent = agent.wrapped
+    return agent
+
+
+def _is_governed(agent: object) -> bool:
+    return bool(agents.binding_of(agent) or current_context() or options_for(None))
+
+
+@_patches.wrap(Agent, "iter")
+def _iter(original: Original, agent: Agent[Any, Any], /, *args: Any, **options: Any) -> Any:
+    """Every kind of run starts here. An agent's own capabilities could be overridden."""
+    if _is_governed(agent):
+        run = RunCapability(agent)
+        options["capabilities"] = [run, *(options.get("capabilities") or ()), ToolCapability(run)]
+    return original(agent, *args, **options)
+
+
+@_patches.wrap(Agent, "_resolve_realtime_session")
+def _realtime(original: Original, agent: Agent[Any, Any], /, *args: Any, **options: Any) -> Any:
+    if _is_governed(agent):
+        raise BadInput(
+            "sealtrail cannot govern a realtime session. Open it on an agent that is not "
+            "instrumented, and put `gate.guard` on its tools."
+        )
+    return original(agent, *args, **options)
