@@ -1,5 +1,6 @@
 """What a run leaves in the trail."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -10,12 +11,12 @@ from crewai import BaseLLM, Crew
 from crewai.flow import Flow, listen, start
 from support.refund_desk import CAP, Desk, contents, kinds
 
-from sealtrail import Gate, Trail
+from sealtrail import Gate, Trail, views
 from sealtrail.crewai import governed, instrument, last_run
 from sealtrail.crewai.scripted import Call, Raw, ScriptedLLM, call
 from sealtrail.crewai.version import require_crewai
 from sealtrail.errors import BadInput, KeyProblem, MissingExtra, RecordingFailed
-from sealtrail.evidence import Manifest
+from sealtrail.evidence import Manifest, findings
 from sealtrail.policy import Policy
 
 ONE_CALL = [Call("refund", {"amount": 20}, thought="It is owed."), "done"]
@@ -277,3 +278,78 @@ def test_outputs_passed_through_a_flow_leak_no_prompt(desk, trail):
         run.result = Claims().kickoff()
     assert "Careful" in str(Claims().kickoff().messages)
     assert not any("Careful" in str(record.content) for record in trail.query())
+
+
+class Garbling(ScriptedLLM):
+    def call(self, *args, **kwargs):
+        reply = super().call(*args, **kwargs)
+        if isinstance(reply, list) and "13" in str(reply):
+            reply[0]["function"]["arguments"] = '{"amount": 13'
+        return reply
+
+
+@pytest.mark.parametrize("failures", ["warn", "ignore"])
+def test_each_malformed_call_is_a_finding(each_desk, trail, failures):
+    native = each_desk.mode == "native"
+    broken = call("refund", amount=13) if native else Raw("Action: refund\nAction Input: [13]")
+    script = [call("write_to_ann"), call("refund", amount="lots"), broken, *ONE_CALL]
+    agent = each_desk.agent(tool_failure_policy=failures)
+    agent.llm = Garbling(script=script, native=native)
+    instrument(each_desk.crew(agent=agent), trail).kickoff()
+
+    assert [(each.kind, each.name) for each in findings(trail)] == [
+        ("malformed_call", name) for name in (None, "refund", "refund")
+    ]
+    for content, said in zip(contents(trail, "finding"), ["to_ann", "lots", "13"], strict=True):
+        assert said in f"{content['action']}{content['input']}"
+    assert not any("to_ann" in f"{record.name}{record.meta}" for record in trail.query())
+
+
+def test_a_tools_own_error_is_no_malformed_call(each_desk, trail):
+    each_desk.refund.func = lambda amount: int("x")
+    instrument(each_desk.crew(ONE_CALL), trail).kickoff()
+    assert (findings(trail), "tool.error" in kinds(trail)) == ([], True)
+
+
+@pytest.mark.parametrize("on", ["task", "agent"])
+def test_a_guardrails_rejection_is_a_step(desk, trail, on):
+    verdicts = iter([(False, "It names no order"), (True, "done")])
+    guardrail = {"guardrail": lambda output: next(verdicts)}
+    agent = desk.agent(["done"] * 3, **guardrail if on == "agent" else {})
+    with governed(trail):
+        if on == "agent":
+            agent.kickoff("Settle it")
+        else:
+            Crew(agents=[agent], tasks=[desk.task(agent, **guardrail)]).kickoff()
+    [rejection] = [step for step in trail.query("step") if "guardrail" in step.meta]
+    assert "It names no order" in rejection.content["observation"]
+
+
+@pytest.mark.parametrize("store", ["artifacts", "../elsewhere"])
+def test_an_artifact_is_recorded_and_listed_if_it_is_in_the_project(
+    desk, trail, monkeypatch, store
+):
+    artifacts = pytest.importorskip("crewai.artifacts")
+    monkeypatch.setattr(artifacts, "_store", artifacts.LocalArtifactStore(store))
+    crew = desk.crew(["The May report"])
+    crew.tasks[0].artifact = True
+    instrument(crew, trail, manifest="manifests").kickoff()
+
+    listed = json.loads(last_run(crew).manifest_path.read_text())["artifacts"]
+    digests = [hashlib.sha256(b"The May report").hexdigest()] if store == "artifacts" else []
+    assert [each["sha256"] for each in listed] == digests
+    assert [each["identifier"] for each in contents(trail, "artifact")] == ["settle"]
+
+
+@pytest.mark.parametrize("rules", [None, CAP])
+def test_a_crews_task_is_shown_under_the_flow_method_that_started_it(desk, trail, rules):
+    class Claims(Flow):
+        @start()
+        def first(self):
+            desk.crew().kickoff()
+
+    with governed(trail, rules and Policy(rules)) as run:
+        Claims().kickoff()
+    [top] = [node for node in views.run_tree(trail, run.id).nodes if node.type == "task"]
+    assert top.name == "first"
+    assert [node.name for node in top.children if node.type == "task"] == ["settle"]

@@ -13,8 +13,14 @@ from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.flow.runtime import Flow
 
 from sealtrail import gate
-from sealtrail.adapter import Context, FrameworkRun, Original, current_context
-from sealtrail.adapter.recording import record_pause, record_resume
+from sealtrail.adapter import (
+    Context,
+    FrameworkRun,
+    Original,
+    current_context,
+    record_pause,
+    record_resume,
+)
 from sealtrail.crewai.patches import AgentExecutor, wrap
 from sealtrail.crewai.runs import FRAMEWORK, require_policy, started
 from sealtrail.crewai.state import answer_in, entered

@@ -25,16 +25,7 @@ from sealtrail.crewai import patches
 from sealtrail.crewai.events import on_event
 from sealtrail.crewai.patches import wrap
 from sealtrail.crewai.runs import started
-from sealtrail.crewai.state import Halted, state_of
-from sealtrail.errors import Denied
-
-
-class ModelDenied(Halted, Denied):
-    """CrewAI lets it through as an abort, and code that calls a model can catch it as `Denied`."""
-
-    def __init__(self, cause: Denied) -> None:
-        super().__init__(cause)
-        vars(self).update(vars(cause))
+from sealtrail.crewai.state import aborting, state_of
 
 
 @dataclass
@@ -76,7 +67,7 @@ def _call(original: Original, llm: BaseLLM, /, *args: Any, **kwargs: Any) -> Any
     with _requesting(llm, args, kwargs) as (context, request):
         if context is None:
             return original(llm, *args, **kwargs)
-        with _denial_aborts():
+        with aborting():
             call = admit_model(context, llm.model, provider=_provider(llm))
         state_of(context).turn.models.add(llm.model)
         try:
@@ -93,7 +84,7 @@ async def _acall(original: Original, llm: BaseLLM, /, *args: Any, **kwargs: Any)
     with _requesting(llm, args, kwargs) as (context, request):
         if context is None:
             return await original(llm, *args, **kwargs)
-        with _denial_aborts():
+        with aborting():
             call = await aadmit_model(context, llm.model, provider=_provider(llm))
         state_of(context).turn.models.add(llm.model)
         try:
@@ -122,17 +113,6 @@ def _requesting(
             yield current_context(), request
         finally:
             _request.reset(token)
-
-
-@contextmanager
-def _denial_aborts() -> Iterator[None]:
-    """CrewAI would answer any other error by running the task again, or by falling back."""
-    try:
-        yield
-    except Denied as denial:
-        raise ModelDenied(denial) from None
-    except Exception as error:
-        raise Halted(error) from None
 
 
 @wrap(BaseLLM, "_track_token_usage_internal")

@@ -15,6 +15,7 @@ from sealtrail.adapter import (
     Context,
     FrameworkRun,
     Options,
+    add_inputs,
     context_for,
     current_context,
     governing,
@@ -133,6 +134,8 @@ def started(name: str, inputs: Mapping[str, Any] | None = None) -> Iterator[Call
         inputs = None  # Inside a task or a tool, they may be what a model wrote.
     with concealing(inputs):
         if options is None:
+            if context and inputs:
+                add_inputs(context, inputs)
             yield lambda output: output
             return
         with block(options, name, inputs) as run:
@@ -153,6 +156,7 @@ def kicked_off(options: Options | None, kickoff: Kickoff) -> Iterator[Run | None
     joined = options and run_to_join(outer, options, FRAMEWORK)
     if options is None or joined:
         _log_crew_start(outer, outer.frames, options, kickoff)
+        add_inputs(outer, kickoff.named_inputs())
         with entered(outer, crew=crew, tool=None):
             yield joined.run if joined else None
         return

@@ -24,6 +24,27 @@ class Halted(HookAborted):
         self.cause = cause
 
 
+class Refused(Halted, Denied):
+    """A denial that CrewAI lets through as an abort, and that a user's code can catch as it is."""
+
+    def __init__(self, cause: Denied) -> None:
+        super().__init__(cause)
+        vars(self).update(vars(cause))
+
+
+@contextmanager
+def aborting() -> Iterator[None]:
+    """CrewAI would answer any other error by running the task again, or by falling back."""
+    try:
+        yield
+    except Halted:
+        raise
+    except Denied as denial:
+        raise Refused(denial) from None
+    except Exception as error:
+        raise Halted(error) from None
+
+
 @dataclass
 class Turn:
     """What an agent has said and seen so far in one task."""

@@ -13,8 +13,7 @@ from crewai.tools.tool_failure import ToolFailure, ToolFailureReason
 from crewai.utilities import agent_utils, tool_utils
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from sealtrail.adapter import Context, Original, current_context, record
-from sealtrail.adapter.recording import record_malformed
+from sealtrail.adapter import Context, Original, current_context, record, record_malformed
 from sealtrail.crewai.events import observe, on_event
 from sealtrail.crewai.names import tool_name
 from sealtrail.crewai.patches import agent_executor, wrap

@@ -22,7 +22,7 @@ from sealtrail.adapter import Call, Context, Original, Permit, current_context
 from sealtrail.crewai.names import role_of, task_name, tools_held_by
 from sealtrail.crewai.patches import agent_executor, wrap
 from sealtrail.crewai.runs import check_agent, started
-from sealtrail.crewai.state import Halted, Turn, answer_in, entered, state_of
+from sealtrail.crewai.state import Halted, Refused, Turn, answer_in, entered, state_of
 from sealtrail.crewai.workers import in_own_thread, may_wait, own_asyncio
 from sealtrail.errors import Denied
 from sealtrail.trail import new_id
@@ -126,10 +126,18 @@ def _described(
 ) -> Iterator[tuple[Attempt | None, Callable[[Any], Any]]]:
     inputs = None
     if describe is _lone_agent:
-        inputs = {"prompt": _text_of(args[0] if args else kwargs["messages"], ("user", "system"))}
+        inputs = {"prompt": _text_of(args[0] if args else kwargs["messages"], "user")}
     with started("task" if isinstance(subject, Task) else role_of(subject), inputs) as keep:
         context = current_context()
-        yield describe(context, subject, *args, **kwargs) if context else None, keep
+        attempt = describe(context, subject, *args, **kwargs) if context else None
+        try:
+            yield attempt, keep
+        except Denied as denial:
+            outer = state_of(attempt.context) if attempt else None
+            # A guardrail's agent works inside a task, which CrewAI would run again.
+            if outer and outer.agent and outer.tool is None:
+                raise Refused(denial) from None
+            raise
 
 
 @_gates(Task, "_execute_core", "_aexecute_core")
@@ -160,10 +168,10 @@ def _lone_agent(
     return Attempt(context, task, role_of(agent), agent=agent, work=agent, revive=revive)
 
 
-def _text_of(messages: Any, roles: tuple[str, ...] = ()) -> str:
+def _text_of(messages: Any, role: str | None = None) -> str:
     if isinstance(messages, str):
         return messages
-    chosen = (each for each in messages if not roles or each.get("role") in roles)
+    chosen = (each for each in messages if role in (None, each.get("role")))
     return "\n".join(str(message.get("content") or "") for message in chosen)
 
 

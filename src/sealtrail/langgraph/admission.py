@@ -68,7 +68,7 @@ def report_error(permit: Permit, error: BaseException) -> BaseException:
     LangGraph raises to pause and to jump, too.
     """
     if isinstance(error, ParentCommand):
-        error.args = (permit.finish(error.args[0], record=brief),)
+        error.args = (permit.finish(error.args[0], record=brief, read="content"),)
     elif isinstance(error, Halted):
         permit.fail(error.cause)
     elif isinstance(error, GraphBubbleUp):

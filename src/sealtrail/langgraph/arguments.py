@@ -54,7 +54,7 @@ class Arguments:
         if injected := changes.keys() - self._tool._filter_injected_args(changes).keys():
             raise ValueError(f"`{min(injected)}` comes from the graph, and cannot be edited")
         aliases = {name: field.alias for name, field in self._fields().items()}
-        given = self._given if isinstance(self._given, dict) else {self._names()[0]: self._given}
+        given = dict(zip(self._names(), self.args, strict=False)) or self._given
         changes = {aliases.get(k) or k: value for k, value in (self.drawn() | changes).items()}
         self._given = given | changes
         self.args, parsed = self._tool._to_args_and_kwargs(self._given, self._tool_call_id)

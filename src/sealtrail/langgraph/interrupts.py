@@ -8,15 +8,15 @@ given for that id answers it.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from langgraph._internal._constants import INTERRUPT, NULL_TASK_ID, RESUME
-from langgraph.pregel._utils import is_xxh3_128_hexdigest
 from langgraph.types import Command, Interrupt
 
 from sealtrail.gate import Answer, Request
+from sealtrail.langgraph.states import is_addressed
 
 TYPE = "sealtrail.approval"
 _YES = frozenset({"y", "yes", "approve", "approved"})
@@ -58,7 +58,7 @@ def address_answer(loop: Any) -> None:
     writes[:] = [write for write in writes if tuple(write[:2]) != (NULL_TASK_ID, RESUME)]
     given = loop.input
     bare = isinstance(given, Command) and given.resume is not None
-    if bare and not _is_addressed(given.resume) and len(pending) == 1:  # Else LangGraph refuses.
+    if bare and not is_addressed(given.resume) and len(pending) == 1:  # Else LangGraph refuses.
         loop.input = replace(given, resume={requests.pop(): given.resume})
 
 
@@ -73,9 +73,6 @@ def answer_in(given: Any) -> Answer:
     # Any other key may be a condition, which would not be met.
     clear = said is False or (said is True and value.keys() <= _KEYS)
     reason = str(value.get("reason") or "") if clear else _UNCLEAR
-    by, roles = str(value.get("by") or ""), value.get("roles") or ()
+    by, roles = str(value.get("by") or ""), value.get("roles")
+    roles = roles if isinstance(roles, Iterable) else ()
     return Answer(clear and said is True, by, reason, roles, value.get("args"))
-
-
-def _is_addressed(resume: object) -> bool:
-    return isinstance(resume, dict) and all(map(is_xxh3_128_hexdigest, resume))

@@ -26,8 +26,8 @@ from sealtrail.adapter import (
     admit_model,
     current_context,
     record,
+    record_malformed,
 )
-from sealtrail.adapter.recording import record_malformed
 from sealtrail.errors import Denied
 from sealtrail.langgraph.invocations import context_in, state_of, stop_if_halted
 from sealtrail.langgraph.patches import wrap

@@ -9,11 +9,10 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
-from sealtrail.adapter import Context, FrameworkRun, Options
-from sealtrail.adapter.recording import record_pause
+from sealtrail.adapter import Context, FrameworkRun, Options, record_pause
 from sealtrail.gate import Series
 from sealtrail.langgraph.outline import name_of
-from sealtrail.langgraph.states import brief, named_arguments
+from sealtrail.langgraph.states import brief, inputs_in
 from sealtrail.trail import Run
 
 FRAMEWORK = "langgraph"
@@ -46,7 +45,7 @@ class GraphRun(FrameworkRun):
     def __init__(
         self, binding: Binding, graph: Any, given: Any, thread: object, outer: Context
     ) -> None:
-        inputs = named_arguments(given)
+        inputs = inputs_in(given)
         content = {**binding.outline, "inputs": inputs}
         if thread is not None:  # It is often a user's id, so it is content and can be erased.
             content["thread"] = thread

@@ -14,7 +14,7 @@ from typing import Any
 from langgraph._internal._constants import CONFIG_KEY_RESUMING
 from langgraph.types import Command
 
-from sealtrail.adapter.recording import record_resume
+from sealtrail.adapter import record_resume
 from sealtrail.gate import Series
 from sealtrail.gate.identity import fingerprint
 from sealtrail.langgraph.invocations import state_of

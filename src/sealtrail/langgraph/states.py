@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langgraph.pregel._utils import is_xxh3_128_hexdigest
 from langgraph.types import Command, Send
 
 from sealtrail.fields import fields_of
@@ -14,11 +16,45 @@ _DEPTH = 5  # How far down a conversation is looked for.
 
 
 def named_arguments(state: Any) -> dict[str, Any]:
-    """A node's or a run's input, as named arguments."""
+    """A node's input, as named arguments."""
     named = _named(state)
     if named is None:
         return {} if state is None else {"input": brief(state)}
     return {str(name): brief(value) for name, value in named.items()}
+
+
+def inputs_in(given: Any) -> dict[str, Any]:
+    """A run's inputs. Of a conversation, that is what the user said, and nothing of a model's."""
+    if isinstance(given, Command):
+        inputs, resume = inputs_in(given.update), given.resume
+        if resume is not None:  # Without the ids of the interrupts that it answers.
+            inputs["resume"] = list(resume.values()) if is_addressed(resume) else resume
+        return inputs
+    named = fields_of(given)
+    if named is None:
+        named = {} if given is None else {"input": given}
+    return {str(name): _said(value, name == "messages") for name, value in named.items()}
+
+
+def is_addressed(resume: object) -> bool:
+    return isinstance(resume, dict) and all(map(is_xxh3_128_hexdigest, resume))
+
+
+def _said(value: Any, is_conversation: bool) -> Any:
+    messages = value if isinstance(value, list) else [value]
+    if is_conversation or any(map(_is_message, messages)):
+        with suppress(ValueError, NotImplementedError):  # They are no messages after all.
+            return [str(m.text) for m in convert_to_messages(messages) if _is_users(m)]
+    return brief(value)
+
+
+def _is_message(value: Any) -> bool:
+    has_role = isinstance(value, dict) and value.keys() >= {"role", "content"}
+    return has_role or isinstance(value, BaseMessage)
+
+
+def _is_users(message: BaseMessage) -> bool:
+    return message.type == "human" or getattr(message, "role", None) in ("user", "human")
 
 
 def brief(value: Any, depth: int = _DEPTH) -> Any:

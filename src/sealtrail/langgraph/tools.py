@@ -15,10 +15,16 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
 
-from sealtrail.adapter import Call, Context, Original, Permit, current_context, record
-from sealtrail.adapter.recording import record_malformed
+from sealtrail.adapter import (
+    Call,
+    Context,
+    Original,
+    Permit,
+    current_context,
+    record,
+    record_malformed,
+)
 from sealtrail.errors import BadInput, Denied
 from sealtrail.langgraph.admission import aadmit, admit, report_error
 from sealtrail.langgraph.arguments import Arguments
@@ -27,7 +33,7 @@ from sealtrail.langgraph.interrupts import is_request
 from sealtrail.langgraph.invocations import context_in, state_of, stop_if_halted
 from sealtrail.langgraph.outline import DEFAULT_ROLE, marks_on
 from sealtrail.langgraph.patches import wrap
-from sealtrail.langgraph.results import ToolFailed, replies_in, reply_to, tell
+from sealtrail.langgraph.results import as_returned, finish, replies_in, reply_to, tell
 from sealtrail.langgraph.states import brief
 from sealtrail.langgraph.tallies import take_numbers
 
@@ -214,7 +220,7 @@ class _Use:
             return _outcome(earlier)
         permit = admit(self._context, self._call(arguments))
         if permit.repeated:
-            return self._keep(permit.result)
+            return self._keep(as_returned(self._tool, permit.result))
         try:
             with self._running(permit):
                 result = self._tool._run(*arguments.args, **arguments.kwargs)
@@ -228,7 +234,7 @@ class _Use:
             return _outcome(earlier)
         permit = await aadmit(self._context, self._call(arguments))
         if permit.repeated:
-            return self._keep(permit.result)
+            return self._keep(as_returned(self._tool, permit.result))
         try:
             with self._running(permit):
                 result = await self._tool._arun(*arguments.args, **arguments.kwargs)
@@ -284,12 +290,7 @@ class _Use:
         return permit.running(replace(self._state, node=None, tallies=tallies))
 
     def _finish(self, permit: Permit, result: Any) -> Any:
-        reply = reply_to(self._id, result)
-        if reply and reply.status == "error":
-            permit.fail(ToolFailed(reply.text))
-            return self._keep(permit.for_agent(result))
-        is_own_form = reply or isinstance(result, Command)
-        return self._keep(permit.finish(result, record=brief if is_own_form else None))
+        return self._keep(finish(permit, self._tool, self._id, result))
 
     def _fail(self, permit: Permit, error: BaseException) -> BaseException:
         """It may have had its effect, so a resume must not repeat it."""
