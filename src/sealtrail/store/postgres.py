@@ -42,13 +42,11 @@ _READER_SETTINGS = f"{_SETTINGS}, {_CLOCK}"
 _HEADS = Statement(HEADS, frequent=True)
 # What a commit is likely to ask for, if others have written since this process last did.
 _CATCH_UP = f"""
-WITH heads AS MATERIALIZED ({HEADS})
-SELECT NULL::bigint, signer, note, NULL::bytea FROM heads
-UNION ALL SELECT * FROM (
-    (SELECT idx, NULL, NULL, leaf FROM records WHERE idx >= ? ORDER BY idx LIMIT 128)
-    UNION ALL SELECT NULL, path, NULL, node FROM state WHERE path = ANY (string_to_array(?, ' '))
-) AS news WHERE NOT EXISTS (SELECT FROM heads WHERE note = ?)
+SELECT NULL::bigint, signer, note, NULL::bytea FROM ({HEADS}) AS heads
+UNION ALL (SELECT idx, NULL, NULL, leaf FROM records WHERE idx >= ? ORDER BY idx LIMIT 128)
+UNION ALL SELECT NULL, path, NULL, node FROM state WHERE path = ANY (string_to_array(?, ' '))
 """
+_ALONE_AFTER = 64  # Commits in a row with no other writer's between.
 _MAX_CATCH_UP_PATHS = 16
 _FITNESS = """
 SELECT current_setting('fsync') = 'on', current_setting('transaction_read_only') = 'off'
@@ -84,7 +82,8 @@ class PostgresStore(Store):
         self._turns = Turns(_READERS)
         self._listener = Listener(self._connect)
         self._last_size = 2**62  # Nothing to catch up from yet.
-        self._last_paths = self._last_note = ""
+        self._last_paths = ""
+        self._in_a_row = 0
 
     @property
     def passwords(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -184,7 +183,8 @@ class PostgresStore(Store):
         link.checked = True
         self._writers.append(link)
         if session.size is not None:
-            self._last_size, self._last_note = session.size, session.note
+            self._in_a_row = self._in_a_row + 1 if session.first == self._last_size else 0
+            self._last_size = session.size
             self._last_paths = " ".join(islice(session.used_paths, _MAX_CATCH_UP_PATHS))
 
     def _begin_writing(self, link: Link) -> PostgresSession:
@@ -200,8 +200,12 @@ class PostgresStore(Store):
             session = PostgresSession(link, clock)
             session.fresh = self._prepare(link)
             return session
-        last = self._last_size, self._last_paths, self._last_note
-        catch_up = Statement(_CATCH_UP, last, frequent=True)
+        if self._in_a_row >= _ALONE_AFTER:
+            *_, [(clock,)], heads = link.run(*begin, _HEADS)
+            session = PostgresSession(link, clock)
+            session.known_heads = heads
+            return session
+        catch_up = Statement(_CATCH_UP, [self._last_size, self._last_paths], frequent=True)
         *_, [(clock,)], news = link.run(*begin, catch_up)
         session = PostgresSession(link, clock)
         session.known_heads = []

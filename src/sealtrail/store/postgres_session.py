@@ -43,8 +43,8 @@ class PostgresSession(Session):
         self.known_state: dict[str, Any] = {}
         self.size: int | None = None
         """The number of records, once this transaction has added some."""
-        self.note = ""
-        """The checkpoint that it has stored."""
+        self.first = 0
+        """The index of the first that it has added."""
         self.used_paths: dict[str, None] = {}
         """The nodes of the state that it has read or written."""
         self._held: list[Statement] = []
@@ -86,7 +86,7 @@ class PostgresSession(Session):
         if not rows:
             return
         if table == "records":
-            self.size = rows[-1][0] + 1
+            self.first, self.size = rows[0][0], rows[-1][0] + 1
         if len(rows) < _COPY_FROM_ROWS:
             sql = insertion(self.insert_verb, table, len(rows[0]), len(rows))
             self._hold(Statement(sql, list(chain.from_iterable(rows)), True, adds=len(rows)))
@@ -133,7 +133,7 @@ class PostgresSession(Session):
             super().set_head(signer, note)
         else:
             self.execute("UPDATE head SET signer = ?, note = ? WHERE signer > ''", (signer, note))
-        self.known_heads, self.note = None, note
+        self.known_heads = None
 
     def leaves(self, start: int, end: int) -> dict[int, Any]:
         if start in self.known_leaves and end - 1 in self.known_leaves:

@@ -33,7 +33,6 @@ class Seen:
         self._held: list[int] = []
         """The origin's file and the location's, kept open as every commit writes to them."""
         self._origin = ""
-        self._written = b""
         self._folder = str(home / "seen")
         self.place = _name(f"location {location}")
         self._watch = FolderWatch(self._folder)
@@ -51,18 +50,18 @@ class Seen:
         """Never moves back. A home that cannot be written only loses this protection."""
         data = f"{checkpoint.signer}\n{checkpoint.note}@{time}".encode().ljust(_FILE_BYTES)
         try:
-            if self._watch.changed() or checkpoint.origin != self._origin or not self._held:
+            is_new = self._watch.changed() or checkpoint.origin != self._origin or not self._held
+            if is_new:
                 self._open(checkpoint.origin)
             for_origin, for_place = self._held
             lock(for_origin)  # It stands for both, as a location's writers share the origin.
-            last, self._written = self._written, b""
-            if len(last) == len(data) and read_start(for_origin, len(data)) == last:
-                write_start(for_place, data)  # Nobody else has written since.
-                write_start(for_origin, data)
-                self._written = data
+            stored = read_start(for_origin, len(data) + 1)
+            if is_new or len(stored) != len(data) or _is_ahead(stored, checkpoint):
+                _replace(for_place, data, checkpoint)
+                _replace(for_origin, data, checkpoint)
             else:
-                stored = {_replace(each, data, checkpoint) for each in (for_place, for_origin)}
-                self._written = data if stored == {data} else b""
+                write_start(for_place, data)
+                write_start(for_origin, data)
             unlock(for_origin)
         except BaseException as error:  # Ctrl-C may have struck the unlocking itself.
             self.close()
@@ -70,7 +69,6 @@ class Seen:
                 raise
 
     def close(self) -> None:
-        self._written = b""
         while self._held:
             os.close(self._held.pop())
 
@@ -107,12 +105,16 @@ def _name(key: str) -> str:
     return sha256(os.fsencode(key)).hexdigest()[:32]
 
 
-def _replace(descriptor: int, data: bytes, checkpoint: Checkpoint) -> bytes:
-    """Store a checkpoint, unless the file has a later one. Returns what it wrote."""
-    stored = read_start(descriptor, size := os.lseek(descriptor, 0, os.SEEK_END))
+def _is_ahead(stored: bytes, checkpoint: Checkpoint) -> bool:
     lines = stored.split(b"\n", 3)
     same_trail = len(lines) == 4 and lines[1] == checkpoint.origin.encode() and lines[2].isdigit()
-    if same_trail and int(lines[2]) > checkpoint.size:
-        return b""
-    write_start(descriptor, padded := data.ljust(size))
-    return padded
+    return same_trail and int(lines[2]) > checkpoint.size
+
+
+def _replace(descriptor: int, data: bytes, checkpoint: Checkpoint) -> None:
+    """Store a checkpoint over a file of any length, unless that has a later one."""
+    stored = read_start(descriptor, os.lseek(descriptor, 0, os.SEEK_END))
+    if not _is_ahead(stored, checkpoint):
+        write_start(descriptor, data)
+        if len(stored) > len(data):
+            os.ftruncate(descriptor, len(data))
