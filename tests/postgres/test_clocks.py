@@ -7,7 +7,7 @@ import pytest
 from support.postgres import eventually
 
 from sealtrail import Denied, Gate, Trail
-from sealtrail.gate import approvals
+from sealtrail.gate import answer, pending
 from sealtrail.policy import Policy
 
 PERMIT = "permit (principal, action, resource);"
@@ -35,8 +35,8 @@ def test_an_approver_whose_clock_is_ahead_can_answer(url, monkeypatch):
     with Trail(url) as worker, Trail(url) as approver, ThreadPoolExecutor(1) as pool:
         worker.ready()
         call = pool.submit(refund, worker, "@approve")
-        eventually(lambda: approvals.pending(approver))
+        eventually(lambda: pending(approver))
         monkeypatch.setattr(time, "time_ns", lambda: real() + 2 * HOUR)
-        [request] = approvals.pending(approver)
-        approvals.answer(approver, request.id, True)
+        [request] = pending(approver)
+        answer(approver, request.id, True)
         assert call.result() == "paid"
