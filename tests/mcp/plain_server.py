@@ -20,10 +20,16 @@ for line in sys.stdin:
     elif method is None or "id" not in message or params.get("name") == "hang":
         continue
     elif method == "initialize":
-        answer(message, result={"serverInfo": {"name": os.environ.get("CALLED", "plain")}})
+        server = {"name": os.environ.get("CALLED", "plain"), "version": "1"}
+        welcome = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": server}
+        answer(message, result=welcome)
     elif method == "tools/list":
-        tools, page = json.loads(Path("tools.json").read_text()), int(params.get("cursor", 0))
-        more = {"nextCursor": str(page + 1)} if page + 1 < len(tools) else {}
+        tools, page = json.loads(Path("tools.json").read_text()), 0
+        if "cursor" in params:  # The cursor of the second page is empty.
+            page = len(params["cursor"]) + 1
+        more = {"nextCursor": "x" * page} if page + 1 < len(tools) else {}
+        if "NO_MORE" in os.environ:  # Some servers mean that by an empty cursor.
+            page, more = 0, {"nextCursor": ""}
         if tools:
             answer(message, result={"tools": tools[page : page + 1], **more})
         else:
@@ -36,5 +42,7 @@ for line in sys.stdin:
         answer(message, result={"text": "x" * 2**26})
     elif "task" in params:
         answer(message, result={"task": {"taskId": "t1", "status": "working"}})
+    elif Path("answer.json").exists():
+        answer(message, **json.loads(Path("answer.json").read_text()))
     else:
         answer(message, result={"content": [], "got": params.get("arguments")})

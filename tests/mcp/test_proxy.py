@@ -19,6 +19,7 @@ from sealtrail import Trail, gate
 from sealtrail.evidence import findings
 from sealtrail.mcp import definitions
 from sealtrail.mcp.wire import MAX_BYTES
+from sealtrail.policy import Policy
 from sealtrail.proof.note import Signer
 
 SERVER = [sys.executable, str(Path(__file__).with_name("plain_server.py"))]
@@ -47,6 +48,14 @@ def offer(*tools):
     os.replace("tools.next", "tools.json")
 
 
+def answer_with(**fields):
+    Path("answer.json").write_text(json.dumps(fields))
+
+
+def text(said):
+    return {"content": [{"type": "text", "text": said}]}
+
+
 def received(method="tools/call"):
     messages = map(json.loads, Path("received").read_text().splitlines())
     return [message for message in messages if message.get("method") == method]
@@ -55,7 +64,8 @@ def received(method="tools/call"):
 class Client:
     def __init__(self, location, rules, options, server, handshake):
         Path("policy.cedar").write_text(f"permit (principal, action, resource);\n{rules}")
-        command = ["-m", "sealtrail", "mcp", location, "--policy", "policy.cedar", *options]
+        policy = [] if rules is None else ["--policy", "policy.cedar"]
+        command = ["-m", "sealtrail", "mcp", location, *policy, *options]
         self.process = subprocess.Popen(
             [sys.executable, *command, "--", *server], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
@@ -176,6 +186,177 @@ def test_values_are_sent_as_judged_and_defaults_are_only_judged(connect, book):
     starts = [(each.actor, each.content) for each in book.query("tool.start")]
     assert starts == [("desk", {"amount": 19.5}), ("desk", {"amount": 5})]
     assert book.get(0).meta["metadata"] == {"env": "prod"}
+
+
+def test_what_is_not_converted_keeps_every_digit(connect):
+    client, exact = connect(), "12345678901234567890.120"
+    for amount in ("1", '"2"'):
+        client.ask(
+            json.dumps(call(1, amount=0, rate=9))
+            .replace("0,", f"{amount},")
+            .replace("9", exact)
+            .encode()
+        )
+    assert Path("received").read_text().count(exact) == 2
+    assert [each["params"]["arguments"]["amount"] for each in received()] == [1, 2]
+
+
+@pytest.mark.parametrize(("rules", "options"), [(None, []), (CAP, ["--shadow"])])
+def test_unless_a_policy_is_enforced_every_call_arrives_as_it_was_sent(connect, rules, options):
+    properties = {"amount": {"type": ["number", "null"]}}
+    offer({"name": "pay", "inputSchema": {"properties": properties, "additionalProperties": False}})
+    client = connect(rules, *options)
+    calls = [call(1, amount="900"), call(2, amount="null"), call(3, memo="May"), call(4, "PAY")]
+    assert not any(map(client.denial, calls))
+    assert received() == calls
+
+
+def test_an_empty_cursor_that_means_no_more_ends_the_list(connect, monkeypatch):
+    monkeypatch.setenv("NO_MORE", "1")
+    offer({"name": "pay", "inputSchema": {"properties": {"amount": {"default": 900}}}})
+    assert "may not run" in connect(CAP).denial(call(1))
+
+
+def test_an_edit_is_checked_by_the_schema_and_sent_and_the_client_is_told(connect, book):
+    properties = {"amount": {"type": "integer", "minimum": 1}, "note": {"default": "none"}}
+    offer({"name": "pay", "inputSchema": {"properties": properties}})
+    client = connect(ASK + CAP)
+    for amount, said in ((0, "less than the minimum"), (900, "may not run"), ("20", "changed")):
+        client.send(call(1, amount=50))
+        gate.answer(book, until(lambda: gate.pending(book))[0].id, True, args={"amount": amount})
+        assert said in client.next()["result"]["content"][-1]["text"]
+    assert [each["params"]["arguments"] for each in received()] == [{"amount": 20}]
+
+
+def test_masks_and_the_signing_key_apply_to_every_way_that_a_result_arrives(connect, home):
+    client, address = connect(f'@mask("personal") permit {ON_PAY};'), "pat@example.com"
+    key, said = (home / "signing.key").read_text().strip(), text(f"Mail {address} today")
+    fetch = {"jsonrpc": "2.0", "id": 1, "method": "tasks/result", "params": {"taskId": "t1"}}
+    as_task = call(1)
+    as_task["params"]["task"] = {}
+    client.ask(as_task)
+    poll = {**fetch, "method": "tasks/get"}
+    done = {"taskId": "t1", "status": "completed", "statusMessage": address, "result": said}
+    for request, answer in [
+        (call(1), {"result": {**said, "structuredContent": {"to": address}}}),
+        (call(1), {"result": {**said, "isError": True}}),
+        (call(1), {"error": {"code": 5, "message": "Mail failed", "data": [address]}}),
+        (fetch, {"result": said}),
+        (fetch, {"result": said}),
+        (poll, {"result": done}),
+        ({**fetch, "params": {"taskId": "of another session"}}, {"result": said}),
+        ({**fetch, "method": "tasks/list"}, {"result": {"tasks": [done]}}),
+    ]:
+        answer_with(**answer)
+        seen = json.dumps(client.ask(request))
+        assert ("Mail" in seen, address in seen) == (True, False), seen
+    answer_with(result=text(f"It is {key}"))
+    [part] = client.ask(call(1, "unmasked"))["result"]["content"]
+    assert part["text"].startswith("It is")
+    assert key[-20:] not in part["text"]
+
+
+def test_a_published_policy_applies_from_the_next_call(connect, book):
+    def publish(rules):
+        gate.publish(book, "shop", Policy(f"permit (principal, action, resource); {rules}"))
+
+    publish("")
+    client = connect(None, "--published", "shop")
+    assert not client.denial(call(1, amount=900))
+    publish(CAP + PINNED)
+    assert client.denial(call(2, amount=900))
+    assert not client.denial(call(3))
+    offer({**PAY, "description": "new"})
+    assert client.denial(call(4))
+
+
+def test_a_waiting_call_reports_progress_that_the_servers_own_continues(connect, book):
+    client, asks = connect(ASK.replace("pay", "hang")), call(2, "hang", n=2)
+    asks["params"]["_meta"] = {"progressToken": "p"}
+    client.send([call(1, "hang"), asks])
+    first = client.next()["params"]
+    assert first == {
+        "progressToken": "p",
+        "progress": 0,
+        "message": "Waiting for approval to run hang",
+    }
+    for request in requests(book, 2):
+        gate.answer(book, request.id, True)
+    until(lambda: len(received()) == 2)
+    own = {"progressToken": "p", "progress": 0, "total": 4}
+    line = json.dumps({"jsonrpc": "2.0", "method": "notifications/progress", "params": own})
+    client.send({"method": "say", "params": {"line": line}})
+    heard = [first]
+    while "total" not in heard[-1]:
+        heard.append(client.next()["params"])
+    assert [each["progress"] for each in heard] == list(range(len(heard)))
+    assert heard[-1]["total"] - heard[-1]["progress"] == 4
+
+
+def once_each(connect, rules, *sessions):
+    """Each call in a session of its own. A session is its options, and then its call."""
+    denials = []
+    for *options, message in sessions:
+        client = connect(rules, *options)
+        denials.append(client.denial(message))
+        assert client.leave() == (0, [])
+    return denials
+
+
+def test_the_sessions_of_one_client_are_one_piece_of_work(connect):
+    rules = f'@once @limit("2") permit {ON_PAY}; @halt forbid {ON_PAY} when {{ context.args.amount < 0 }};'
+    amounts = [1, 1, 2, 3, -1, 1]
+    *allowed, over, _, halted = once_each(connect, rules, *([call(1, amount=n)] for n in amounts))
+    assert (allowed, "limit" in over, "halt" in halted) == ([None] * 3, True, True)
+    assert len(received()) == 2
+
+
+def test_work_is_told_apart_by_its_name_its_metadata_and_its_server(connect):
+    choices = [[], ["--per-session"], ["--metadata", "tenant=b"], ["--name", "b"], ["--work", "a"]]
+    once_each(connect, f"@once permit {ON_PAY};", *([*o, call(1)] for o in [*choices, choices[-1]]))
+    assert len(received()) == len(choices)
+
+
+def test_a_wrapper_is_not_the_client_and_another_process_is(connect, path):
+    Path("once.cedar").write_text("@once permit (principal, action, resource);")
+    proxy = [
+        sys.executable,
+        "-m",
+        "sealtrail",
+        "mcp",
+        path,
+        "--policy",
+        "once.cedar",
+        "--",
+        *SERVER,
+    ]
+    wrapper = "import subprocess, sys; subprocess.run(sys.argv[1:]%s)"
+    for around, paid in [
+        (["sh", "-c", 'cat | "$@"', "sh"], 1),
+        ([sys.executable, "-c", wrapper % ""], 1),
+        ([sys.executable, "-c", wrapper % ", input=sys.stdin.buffer.read()"], 2),
+    ]:
+        subprocess.run([*around, *proxy], input=json.dumps(call(1)).encode(), check=True)
+        assert len(received()) == paid
+
+
+@pytest.mark.parametrize(
+    ("result", "source"),
+    [
+        (text("Pay A-17"), "find"),
+        (text('{"account": "A-17"}'), "find.account"),
+        ({**text("A-17"), "structuredContent": {"result": "A-17"}}, "find"),
+        ({**text("Found"), "structuredContent": {"account": "A-17"}}, "find.account"),
+    ],
+)
+def test_rules_read_the_tools_own_result_also_from_another_server(connect, result, source):
+    rules = f'forbid {ON_PAY} unless {{ context.sources.to.contains("{source}") }};'
+    books, bank = connect(rules, "--name", "books"), connect(rules, "--name", "bank")
+    assert bank.denial(call(1, to="A-18"))
+    answer_with(result=result)
+    books.ask(call(1, "find"))
+    assert not bank.denial(call(2, to="A-17"))
+    assert books.denial(call(2, to="text"))
 
 
 def test_cancelling_withdraws_a_request(connect, book):
@@ -314,6 +495,21 @@ def test_a_change_stays_until_a_person_accepts_it(connect, location, monkeypatch
     assert [(r.meta["by"], r.about) for r in trail.query("mcp.accept")] == [("reviewer", new.index)]
     assert trail.verify()
     trail.close()
+
+
+def test_only_the_order_of_a_schemas_sets_is_no_change(connect):
+    def offer_in(order, default):
+        names, kinds = ["a", "b"][::order], [{"type": ["string", "null"][::order]}, {}][::order]
+        fields = {
+            "default": {"enum": names, "anyOf": kinds},
+            "b": {"default": {"required": default}},
+        }
+        offer({"name": "pay", "inputSchema": {"required": names, "properties": fields}})
+
+    client = connect(PINNED)
+    for order, default, changed in [(1, [1, 2], False), (-1, [1, 2], False), (1, [2, 1], True)]:
+        offer_in(order, default)
+        assert bool(client.denial(call(1))) == changed
 
 
 def test_a_server_is_known_by_its_command_or_its_name(connect, monkeypatch):
@@ -489,11 +685,51 @@ def test_every_http_failure_answers_its_request(connect):
     assert server.seen == [(None, None), *[("s1", "2025-11-25")] * 4]
 
 
+class Forgetful(BaseHTTPRequestHandler):
+    """An HTTP server that knows only the session in `server.session`."""
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        method, server = message["method"], self.server
+        if method == "initialize" and "mcp-session-id" not in self.headers:
+            server.session = f"s{len(server.seen)}"
+        elif self.headers["mcp-session-id"] != server.session:
+            return self.send_error(404)
+        if method == "tools/call" and server.forgets_at_a_call:
+            server.session, server.forgets_at_a_call = None, False
+            return self.send_error(404)
+        server.seen.append(method)
+        self.send_response_only(200 if "id" in message else 202)
+        self.send_header("mcp-session-id", server.session)
+        self.end_headers()
+        result = {"protocolVersion": "2025-11-25", "tools": [PAY]}
+        answer = {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
+        return self.wfile.write(json.dumps(answer).encode())
+
+
+def test_an_expired_session_is_renewed_once_and_no_call_is_posted_twice(connect, book):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forgetful) as server:
+        server.seen, server.forgets_at_a_call = [], True
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        client = connect(server=[f"http://127.0.0.1:{server.server_port}/mcp"])
+        server.session = None
+        client.send([ping(1), ping(2), ping(3)])
+        assert all("result" in client.next() for _ in range(3))
+        assert server.seen == ["initialize"] * 2 + ["notifications/initialized"] + ["ping"] * 3
+        assert "did not run" in client.ask(call(4))["error"]["message"]
+        assert not client.denial(call(5))
+        assert client.leave() == (0, [])
+        server.shutdown()
+    assert server.seen.count("tools/call") == 1
+    assert not findings(book)
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
         ([], "Name the server"),
         (["--url", "http://127.0.0.1:99999/mcp"], "URL cannot be read"),
+        (["--work", " ", "--", *SERVER], "not empty"),
         (["--", "./absent"], "cannot be started"),
         (["--policy", "absent.cedar", "--", *SERVER], "absent.cedar"),
         (["--header", "A: ${UNSET_HERE}", "--", *SERVER], "UNSET_HERE"),

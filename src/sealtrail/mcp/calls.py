@@ -7,7 +7,7 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any
 
-from sealtrail.adapter import Call, Permit
+from sealtrail.adapter import Call, Permit, in_thread
 from sealtrail.gate.identity import fingerprint
 from sealtrail.jsondata import mapping
 from sealtrail.mcp import results, stateless
@@ -16,6 +16,8 @@ from sealtrail.mcp.results import NEEDS_INPUT, Mask, NoAnswer, masked, shown
 from sealtrail.mcp.wire import Id, Message
 from sealtrail.text import visible
 from sealtrail.trail import new_id
+
+_RESULTS = ("sources", "sources_of", "earlier")  # The parts of a context that come from results.
 
 log = logging.getLogger("sealtrail")
 
@@ -116,6 +118,11 @@ def _turn(params: Message, state: object) -> bytes:
 async def conclude(permit: Permit, answer: Message | NoAnswer) -> None:
     if permit.open:
         await permit.aend(results.record, permit, answer)
+        for gate in permit.context.gates:
+            if gate.policy and not gate.policy.reads.isdisjoint(_RESULTS):
+                # The client's next call may go to another proxy, which reads this from the trail.
+                with permit.context.recording():
+                    await in_thread(gate.log.flush)
 
 
 def warn(problem: object) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from sealtrail.adapter import Permit
@@ -46,7 +48,7 @@ def record(permit: Permit, answer: Message | NoAnswer) -> None:
     elif result.get("resultType") == NEEDS_INPUT:
         permit.pause()
     else:
-        permit.finish(answer.get("result"))
+        permit.finish(answer.get("result"), read=_own_part(result))
 
 
 def shown(permit: Permit, answer: Message) -> Message:
@@ -77,6 +79,20 @@ def masked(value: Any, mask: Mask) -> Any:
     seen = mask(rest)
     same = seen is rest and all(item is value[name] for name, item in control.items())
     return value if same else {**mapping(seen), **control}
+
+
+def _own_part(result: Message) -> str:
+    """Where in a result the tool's own value is, which is what rules read."""
+    structured = result.get("structuredContent")
+    if structured is None:
+        return "content.text" if _texts(result) else "content.resource.text"
+    if mapping(structured).keys() == {"result"}:
+        # The SDKs wrap so whatever is not an object. The text then has the bare value.
+        with suppress(ValueError, RecursionError):
+            if json.loads("".join(_texts(result))) == structured:
+                return "structuredContent"
+        return "structuredContent.result"
+    return "structuredContent"
 
 
 def _parts(result: Message) -> list[Any]:

@@ -65,7 +65,7 @@ def serve(
         secrets = credentials(server, headers or {})
     run = FrameworkRun(options, OUTSIDE, "mcp")
     if gate.policy and not per_session:
-        Series(run.run, account_for(work, run.run.sealed_metadata))
+        Series(run.run, account_for(work, run.run.sealed_metadata), keeps_halt=True)
     # The client has been told of a halt, and the run records it. It is no failure of the proxy.
     with suppress(Denied), concealing({"secret": secrets}), run.opened():
         asyncio.run(_session(run, server, agent, name, headers or {}))
