@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from sealtrail.errors import MissingExtra
 
@@ -15,5 +15,26 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise MissingExtra(
-            f"{feature} needs the `{extra}` extra ({error}). Run: pip install 'sealtrail[{extra}]'"
+            f"{feature} needs the `{extra}` extra ({error}). Run: {installing(extra)}"
         ) from None
+
+
+def installing(extra: str) -> str:
+    return f"pip install 'sealtrail[{extra}] @ {source()}'"
+
+
+def source() -> str:
+    """Where this sealtrail was installed from. It is on no index, so its name alone will not do."""
+    import json
+    from importlib import metadata
+    from pathlib import Path
+
+    if (checkout := Path(__file__).parents[2]).joinpath("src", "sealtrail").is_dir():
+        return checkout.as_uri()
+    with suppress(metadata.PackageNotFoundError):
+        origin = json.loads(metadata.distribution("sealtrail").read_text("direct_url.json") or "{}")
+        if vcs := origin.get("vcs_info"):
+            return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+        if "url" in origin:
+            return str(origin["url"])
+    return "file:///PATH/OF/SEALTRAIL"

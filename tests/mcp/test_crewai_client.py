@@ -24,7 +24,9 @@ def test_once_limits_and_history_bind_a_crew(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("policy.cedar").write_text(POLICY)
     schema = {"type": "object", "properties": {"amount": {"type": "integer"}}}
-    Path("tools.json").write_text(json.dumps([{"name": "pay", "inputSchema": schema}]))
+    Path("tools.json").write_text(
+        json.dumps([{"name": "pay", "description": "Pay.", "inputSchema": schema}])
+    )
     server = [sys.executable, str(Path(__file__).with_name("plain_server.py"))]
     words = ["-m", "sealtrail", "mcp", "audit.db", "--policy", "policy.cedar", "--", *server]
     servers = [MCPServerStdio(command=sys.executable, args=words, env=dict(os.environ))]

@@ -304,8 +304,8 @@ def once_each(connect, rules, *sessions):
 
 
 def test_the_sessions_of_one_client_are_one_piece_of_work(connect):
-    rules = f'@once @limit("2") permit {ON_PAY}; @halt forbid {ON_PAY} when {{ context.args.amount < 0 }};'
-    amounts = [1, 1, 2, 3, -1, 1]
+    rules = f'@once @limit("2") permit {ON_PAY}; @halt {CAP}'
+    amounts = [1, 1, 2, 3, 900, 1]
     *allowed, over, _, halted = once_each(connect, rules, *([call(1, amount=n)] for n in amounts))
     assert (allowed, "limit" in over, "halt" in halted) == ([None] * 3, True, True)
     assert len(received()) == 2
@@ -318,7 +318,7 @@ def test_work_is_told_apart_by_its_name_its_metadata_and_its_server(connect):
 
 
 def test_a_wrapper_is_not_the_client_and_another_process_is(connect, path):
-    Path("once.cedar").write_text("@once permit (principal, action, resource);")
+    Path("once.cedar").write_text(f"permit {ON_PAY}; @once permit {ON_PAY};")
     proxy = [
         sys.executable,
         "-m",
@@ -356,7 +356,7 @@ def test_rules_read_the_tools_own_result_also_from_another_server(connect, resul
     answer_with(result=result)
     books.ask(call(1, "find"))
     assert not bank.denial(call(2, to="A-17"))
-    assert books.denial(call(2, to="text"))
+    assert "may not run the tool pay" in books.denial(call(2, to="text"))
 
 
 def test_cancelling_withdraws_a_request(connect, book):

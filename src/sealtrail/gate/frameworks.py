@@ -20,13 +20,15 @@ from sealtrail.errors import MissingExtra
 
 
 class Framework(NamedTuple):
-    core: str  # The framework is in use once this module is loaded.
+    core: str  # Every release has this module, and is in use once it is loaded.
     adapter: str  # A module whose `install()` has the framework's calls pass the current gates.
 
 
 FRAMEWORKS = {
     "crewai": Framework("crewai.crew", "sealtrail.crewai"),
     "langgraph": Framework("langgraph.pregel", "sealtrail.langgraph"),
+    "agents": Framework("agents.function_schema", "sealtrail.openai_agents"),
+    "pydantic_ai": Framework("pydantic_ai.agent", "sealtrail.pydantic_ai"),
 }
 """By their top-level package."""
 

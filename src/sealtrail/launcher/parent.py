@@ -13,10 +13,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from importlib import metadata
 from pathlib import Path
 
 from sealtrail.errors import BadInput
+from sealtrail.extras import source
 from sealtrail.launcher.settings import Settings
 from sealtrail.launcher.startup import sealtrail_startup as startup
 from sealtrail.text import visible
@@ -38,7 +38,7 @@ def launch(settings: Settings, command: Sequence[str], ignored: Sequence[str] = 
     with options.trail:  # Whatever is wrong with the trail or the key shows now.
         options.gate.prepare()
     stderr = os.fstat(2)[1:3]
-    handed = {"gate": asdict(settings), "ignored": ignored, "source": _source(), "stderr": stderr}
+    handed = {"gate": asdict(settings), "ignored": ignored, "source": source(), "stderr": stderr}
     data = json.dumps(handed).encode()
     # A file that only this user can read, as the trail's URL may hold a password.
     with tempfile.TemporaryDirectory(prefix="sealtrail-run-") as scratch:
@@ -107,16 +107,3 @@ def _sent_by_terminal(number: int) -> bool:
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
-
-
-def _source() -> str:
-    """Where this sealtrail was installed from. It is on no index, so its name alone will not do."""
-    if (checkout := Path(__file__).parents[3]).joinpath("src", "sealtrail").is_dir():
-        return checkout.as_uri()
-    with suppress(metadata.PackageNotFoundError):
-        origin = json.loads(metadata.distribution("sealtrail").read_text("direct_url.json") or "{}")
-        if vcs := origin.get("vcs_info"):
-            return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-        if "url" in origin:
-            return str(origin["url"])
-    return "file:///PATH/OF/SEALTRAIL"

@@ -1,4 +1,4 @@
-"""The official client, `sealtrail mcp`, and a server on loopback whose tools run in this process."""
+"""The official client, `sealtrail mcp`, and a local server whose tools run in this process."""
 
 import asyncio
 import json

@@ -28,6 +28,8 @@ GOVERNED, STOPPED = "governed", "stopped"  # Files beside the settings, for the 
 FRAMEWORKS = {
     "crewai": ("crewai.crew", "sealtrail.crewai"),
     "langgraph": ("langgraph.pregel", "sealtrail.langgraph"),
+    "agents": ("agents.function_schema", "sealtrail.openai_agents"),
+    "pydantic_ai": ("pydantic_ai.agent", "sealtrail.pydantic_ai"),
 }
 # Frameworks that have no adapter, by the module that holds their agents.
 UNSUPPORTED = {
