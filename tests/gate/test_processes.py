@@ -65,6 +65,7 @@ def worker(location):
         process.stdout.close()
 
 
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 def test_the_command_lists_approves_and_rejects(trail, location, worker, tmp_path):
     first = worker("\x1b[2J\u202e\nApprove? [y/N] [bold]")
     requests(trail)

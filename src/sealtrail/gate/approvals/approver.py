@@ -13,7 +13,15 @@ from concurrent.futures import Future
 
 from sealtrail.errors import StorageError
 from sealtrail.gate.approvals import states
-from sealtrail.gate.approvals.requests import Answer, AnswerRefused, NotPending, Request, answer
+from sealtrail.gate.approvals.requests import (
+    Answer,
+    AnswerRefused,
+    NotPending,
+    Request,
+    answer,
+    still_waits,
+)
+from sealtrail.gate.no_trail import MemoryTrail
 from sealtrail.text import visible
 from sealtrail.trail import Trail, Transaction
 
@@ -51,7 +59,7 @@ class ApproverThread(threading.Thread):
         except NotPending:
             pass  # Someone else answered first.
         except AnswerRefused as refusal:
-            log.warning("The approver's answer does not count. %s", visible(str(refusal)))
+            self._refused(refusal)
         except Exception as error:
             self.failure = error
         self._done()
@@ -61,6 +69,15 @@ class ApproverThread(threading.Thread):
         self._request.settled.set()
         if self._awaiting:
             self._awaiting.cancel()
+
+    def _refused(self, refusal: AnswerRefused) -> None:
+        if isinstance(self._trail, MemoryTrail):  # Nobody else can answer, so it need not wait.
+            self._reject("The gate", str(refusal).removesuffix(still_waits(self._request.id)))
+        else:
+            log.warning("The approver's answer does not count. %s", visible(str(refusal)))
+
+    def _reject(self, by: str, reason: str) -> None:
+        self._trail.transact(lambda tx: reject(self._trail, tx, self._request.id, by, reason))
 
     def _ask_and_answer(self) -> bool:
         """Whether more people must approve."""
@@ -77,7 +94,7 @@ class ApproverThread(threading.Thread):
         name = getattr(self._approver, "__name__", type(self._approver).__name__)
         name = "the approver function" if name.startswith("<") else name
         if isinstance(given, str):
-            trail.transact(lambda tx: reject(trail, tx, request.id, name, given))
+            self._reject(name, given)
             return False
         now = answer(
             trail,
@@ -90,7 +107,7 @@ class ApproverThread(threading.Thread):
             via="callback",
         )
         self._request = dataclasses.replace(now, settled=request.settled)
-        return given.approved is True and bool(now.missing)
+        return not now.is_answered
 
     def _ask(self) -> Answer | str:
         """Its answer, or why the gate rejects in its place. That needs no role."""
@@ -98,6 +115,8 @@ class ApproverThread(threading.Thread):
             given: object = self._approver(self._request)
             if inspect.isawaitable(given):
                 given = self._await(given)
+        except AnswerRefused:  # It leaves the request to others.
+            raise
         except BaseException as error:
             return f"the approver failed: {type(error).__name__}: {error}"
         if isinstance(given, Answer):

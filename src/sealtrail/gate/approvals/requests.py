@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,14 +13,20 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from sealtrail.capture import MARK, plain
-from sealtrail.errors import BadInput, SealtrailError
+from sealtrail.capture import MARK, PSEUDONYM, plain
+from sealtrail.errors import BadInput, KeyProblem, SealtrailError
 from sealtrail.gate.approvals import states
+from sealtrail.gate.approvals.cipher import Cipher
+from sealtrail.gate.approvals.people import is_same, person_digests, spellings
 from sealtrail.gate.approvals.states import Approval, Need, StoredRequest, current_user, fold, unmet
 from sealtrail.trail import Record, Trail, Transaction
 
 Via = Literal["token", "proxy", "key", "callback"]
 """How the author of an answer was identified."""
+_LONGEST_NAME = 1000
+_EDITED = "{by} edited it. See `sealtrail approvals list` for any new request"
+_EDIT_BYTES = 256 * 1024
+_STANDS_IN = re.compile(rf"{re.escape(MARK)}|{PSEUDONYM.pattern}|\[cut: ")
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,10 @@ class Request:
     approvals: tuple[Approval, ...] = ()  # Those given so far.
     editable: bool = False
     why: tuple[str, ...] = ()  # Where its arguments were read, in plain sentences.
+    edited: bool = False  # An approver has changed what the agent asked for.
+    # The next two, and the real values behind pseudonyms, need the signing key: see `with_details`.
+    left_out: tuple[str, ...] = ()  # Parts that `args` lacks without a mark, as `order.fee`.
+    context: Mapping[str, Any] = field(default_factory=dict)  # Its object, task and metadata.
     # For an approver: set once the call has stopped waiting, so that a prompt can be taken down.
     settled: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
     _stored: StoredRequest | None = field(default=None, repr=False, compare=False)
@@ -63,10 +75,15 @@ class Request:
     def missing(self) -> list[Need]:
         return unmet(self.needs, self.approvals)
 
+    @property
+    def is_answered(self) -> bool:
+        """Whether it had its last answer. After an edit, its call may make a new request."""
+        return bool(self._stored and self._stored.verdict)
+
     def refusal(self, by: str, roles: Iterable[str] = (), *, approved: bool = True) -> str | None:
         """Why this person's answer would not count. None if it would."""
         assert self._stored
-        return _refusal(self._stored, by, tuple(roles), approved=approved)
+        return _refusal(self._stored, by, _roles(roles), approved=approved)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {k: v for k, v in vars(self).items() if k not in ("settled", "_stored")}
@@ -74,6 +91,7 @@ class Request:
             "time": self.time.isoformat(),
             "expires": self.expires.isoformat(),
             "needs": [need._asdict() for need in self.needs],
+            "missing": [need._asdict() for need in self.missing],
             "approvals": [{"by": each.by, "roles": list(each.roles)} for each in self.approvals],
         }
 
@@ -116,7 +134,27 @@ def pending(trail: Trail, limit: int | None = None, *, after: int = -1) -> list[
         now = snapshot.now
         rows = [row for row in states.load_all(snapshot.state) if row.is_open(now)]
         rows = sorted((row for row in rows if row.index > after), key=lambda row: row.index)
-        return [request_of(snapshot.record(row.index), row) for row in rows[:limit]]
+        found = [request_of(snapshot.record(row.index), row) for row in rows[:limit]]
+    return with_details(trail, found)
+
+
+def find(trail: Trail, request_id: str) -> Request:
+    """One request that can be answered now. Raises `NotPending` with what became of it."""
+    return _find(trail, request_id)[0]
+
+
+def with_details(trail: Trail, requests: list[Request]) -> list[Request]:
+    """The requests as their approvers see them. Without the signing key, they stay as they are."""
+    texts = [each._stored.details if each._stored else "" for each in requests]
+    if not any(texts):
+        return requests
+    try:
+        cipher = Cipher(trail)
+    except KeyProblem:
+        return requests
+    return [
+        _detailed(each, cipher.decrypt(text)) for each, text in zip(requests, texts, strict=True)
+    ]
 
 
 def answer(
@@ -126,7 +164,7 @@ def answer(
     *,
     by: str | None = None,
     reason: str = "",
-    roles: Iterable[str] = (),
+    roles: Iterable[str] | None = (),
     args: Mapping[str, Any] | None = None,
     via: Via = "key",
 ) -> Request:
@@ -136,39 +174,47 @@ def answer(
     """
     if not isinstance(approved, bool):
         raise BadInput(f"An answer is True or False, not {approved!r}.")
-    roles = (roles,) if isinstance(roles, str) else tuple(map(str, roles))
-    request_id, by = request_id.strip().lower(), by or current_user()
-    with trail.snapshot() as snapshot:
-        row = states.load(snapshot.state, request_id) if request_id.isalnum() else None
-        record = row and snapshot.record(row.index)
-    if not (row and record):
-        raise _not_pending(trail, request_id)
-    if approved and record.content is None:
-        raise BadInput(f"The arguments of request {request_id} were erased. Reject it instead.")
-    edits = _edits(trail, request_of(record, row), args) if approved and args else {}
+    by, roles = by or current_user(), _roles(roles)
+    if not (isinstance(by, str) and len(by) <= _LONGEST_NAME and spellings(by)):
+        raise AnswerRefused(f"`by` is the name of the person who answers, not {by!r:.60}.")
+    request, record = _find(trail, request_id)
+    if approved and not isinstance(request.args, dict):
+        raise AnswerRefused(
+            f"The arguments of request {request.id} were erased or withheld. Reject it instead."
+        )
+    edits = _edits(request, args) if approved and args else {}
+    cipher = Cipher(trail) if edits else None
 
     def seal(tx: Transaction) -> StoredRequest | None:
-        if (row := states.load(tx.state, request_id)) is None:
+        if (row := states.load(tx.state, request.id)) is None:
             return None
         _require_open(row, tx.now)
-        if edits:  # What others approved is no longer what would run.
-            row = replace(row, approvals=())
+        if cipher:  # What others approved is no longer what would run.
+            edited = cipher.encrypt(cipher.decrypt(row.edited) | edits)
+            row = replace(row, approvals=(), edited=edited)
         if refusal := _refusal(row, by, roles, approved=approved):
-            raise AnswerRefused(f"{refusal} Request {request_id} goes on waiting.")
+            raise AnswerRefused(refusal + still_waits(request.id))
         if not approved:
             return states.settle(trail, tx, row, "rejected", by, reason, roles=roles, via=via)
-        return _approve(trail, tx, row, _approval(row, by, roles), reason, edits, via)
+        # This process may lack the worker's capture. Then only the worker records the new values.
+        is_filtered = row.erase or "redactor_id" in record.meta
+        content = {"reason": reason, "args": None if is_filtered else edits}
+        return _approve(trail, tx, row, _approval(row, by, roles), content, list(edits), via)
 
     if (row := trail.transact(seal)) is None:
-        raise _not_pending(trail, request_id)
-    return request_of(record, row)
+        raise _not_pending(trail, request.id)
+    return dataclasses.replace(request, approvals=row.approvals, _stored=row)
+
+
+def still_waits(request_id: str) -> str:
+    return f" Request {request_id} goes on waiting."
 
 
 def request_of(record: Record, row: StoredRequest) -> Request:
     meta = record.meta
     return Request(
         id=row.id,
-        action=meta["action"],
+        action=meta.get("action", "tool"),
         actor=record.actor or "",
         name=record.name or "",
         args=record.content,
@@ -186,24 +232,55 @@ def request_of(record: Record, row: StoredRequest) -> Request:
         approvals=row.approvals,
         editable=row.editable,
         why=tuple(meta.get("why", ())),
+        edited=bool(row.edits),
+        context={"object": meta["object"]} if "object" in meta else {},
         _stored=row,
     )
 
 
+def _find(trail: Trail, request_id: str) -> tuple[Request, Record]:
+    request_id = str(request_id).strip().lower()
+    with trail.snapshot() as snapshot:
+        row = states.load(snapshot.state, request_id) if request_id.isalnum() else None
+        record, now = row and snapshot.record(row.index), snapshot.now
+    if not (row and record):
+        raise _not_pending(trail, request_id)
+    _require_open(row, now)
+    return with_details(trail, [request_of(record, row)])[0], record
+
+
+def _detailed(request: Request, details: dict[str, Any]) -> Request:
+    if not (details and isinstance(request.args, dict)):  # Erasing the record takes these too.
+        return request
+    hidden = tuple(details.get("hidden", request.hidden))
+    return dataclasses.replace(
+        request,
+        args=request.args | details.get("args", {}),
+        hidden=hidden,
+        redacted=request.redacted and bool(hidden),
+        left_out=tuple(details["left_out"]),
+        context=details["context"],
+    )
+
+
+def _roles(roles: Iterable[str] | None) -> tuple[str, ...]:
+    return (roles,) if isinstance(roles, str) else tuple(map(str, roles or ()))
+
+
 def _approval(row: StoredRequest, by: str, roles: tuple[str, ...]) -> Approval:
-    return Approval(by, roles, person=states.name_digest(row.digest, by))
+    return Approval(by, roles, person=person_digests(row.digest, by))
 
 
 def _refusal(row: StoredRequest, by: str, roles: tuple[str, ...], *, approved: bool) -> str | None:
-    wanted = [need.role for need in row.needs]
+    wanted = dict.fromkeys(need.role for need in row.needs)
     if all(wanted) and not {fold(str(role)) for role in wanted} & set(map(fold, roles)):
         return f"This request needs the role {' or '.join(map(str, wanted))}, which {by} lacks."
     if not approved:
         return None
     approval = _approval(row, by, roles)
-    if approval.person == row.requester:
+    if is_same(approval.person, row.requester):
         return f"{by} made this request, and so cannot approve it."
-    if any(each.person == approval.person for each in row.approvals):
+    if any(is_same(each.person, approval.person) for each in row.approvals):
         return f"{by} has approved this request already."
     missing = unmet(row.needs, row.approvals)
     if unmet(row.needs, (*row.approvals, approval)) == missing:
@@ -217,14 +294,14 @@ def _approve(
     tx: Transaction,
     row: StoredRequest,
     approval: Approval,
-    reason: str,
-    edits: dict[str, Any],
+    content: dict[str, Any],
+    edits: list[str],
     via: Via,
 ) -> StoredRequest:
     """An edit goes back to the waiting call at once, which asks anew if others must approve."""
     complete = not unmet(row.needs, (*row.approvals, approval))
-    by, content = trail.capture.label(approval.by), {"reason": reason, "args": edits}
-    meta = {"by": by, "roles": approval.roles, "via": via, "edited": list(edits)}
+    by = trail.capture.label(approval.by)
+    meta = {"by": by, "roles": approval.roles, "via": via, "edited": edits}
     index = states.seal_answer(
         trail, tx, row, "approved" if complete else "partial", content, **meta
     )
@@ -235,7 +312,7 @@ def _approve(
     return states.save(tx.state, row)
 
 
-def _edits(trail: Trail, request: Request, args: Mapping[str, Any]) -> dict[str, Any]:
+def _edits(request: Request, args: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `args` that differ from what the approver was shown."""
     if not isinstance(args, Mapping):
         raise AnswerRefused(f"`args` is a dict of arguments, not a {type(args).__name__}.")
@@ -247,18 +324,25 @@ def _edits(trail: Trail, request: Request, args: Mapping[str, Any]) -> dict[str,
     edits = {name: new for name, new in given.items() if encode(new) != encode(request.args[name])}
     if edits and not request.editable:
         raise AnswerRefused("This call cannot be edited. Approve it as it is, or reject it.")
+    if len(encode(edits)) > _EDIT_BYTES:
+        raise AnswerRefused(f"The new values take more than {_EDIT_BYTES // 1024} KiB.")
     for name, value in edits.items():
-        # The waiting call reads the edit from the trail, so the trail must hold it whole.
-        stored = trail.capture.full().clean({"args": {name: value}})
-        if name in request.hidden or MARK in str(value) or stored != {"args": {name: value}}:
+        if name in request.hidden:
             raise AnswerRefused(
-                f"`{name}` cannot be edited, as its old or new value is redacted or not shown "
-                "whole. Leave it as it is, or reject the call."
+                f"`{name}` cannot be edited, as it is not shown whole. Leave it as it is, or "
+                "reject the call."
+            )
+        if mark := _STANDS_IN.search(encode(value).decode()):
+            raise AnswerRefused(
+                f"The new `{name}` holds {mark[0].strip()}, which stands for something that was "
+                "redacted or cut. Give the real value."
             )
     return edits
 
 
 def _require_open(row: StoredRequest, now: int) -> None:
+    if row.answer in row.edits:
+        raise NotPending(f"No request {row.id} is pending: {_EDITED.format(by=row.by)}.")
     if row.verdict:
         by = f" by {row.by}" if row.by else ""
         raise NotPending(f"Request {row.id} is already {row.verdict}{by}.")
@@ -274,7 +358,7 @@ def _not_pending(trail: Trail, request_id: str) -> NotPending:
             fate = {
                 "expired": "it has expired. Make the call again to ask anew",
                 "withdrawn": "it was withdrawn, as its call stopped waiting or asked anew",
-                "partial": f"{by} edited it. See `sealtrail approvals list` for the new request",
+                "partial": _EDITED.format(by=by),
             }.get(str(verdict), f"it was {verdict} by {by}")
             return NotPending(f"No request {request_id} is pending: {fate}.")
     return NotPending(

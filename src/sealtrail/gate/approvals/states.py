@@ -57,7 +57,7 @@ class Approval(msgspec.Struct, frozen=True):
     by: str
     roles: tuple[str, ...] = ()
     index: int | None = None  # Of its record.
-    person: str = ""  # A digest of who it was, as `by` may be redacted.
+    person: str = ""  # Digests of who it was, as `by` may be redacted.
 
 
 class StoredRequest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -78,9 +78,11 @@ class StoredRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     agent_digests: tuple[str, ...] = ()
     needs: tuple[Need, ...] = (Need(None, 1),)
     approvals: tuple[Approval, ...] = ()
-    requester: str = ""  # A digest of the person who asked, who cannot approve.
+    requester: str = ""  # Digests of the person who asked, who cannot approve.
     editable: bool = False
     edits: tuple[int, ...] = ()  # The answers that changed arguments, oldest first.
+    edited: str = ""  # Encrypted: the values that they gave.
+    details: str = ""  # Encrypted: what approvers see besides its record.
     erase: bool = False  # The trail stores no content, so this goes when it is closed.
 
     def may_become(self, verdict: Verdict) -> bool:

@@ -16,6 +16,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from sealtrail.gate.approvals import states, watcher
+from sealtrail.gate.approvals.card import MOST_NAMES, card_of
+from sealtrail.gate.approvals.cipher import Cipher
+from sealtrail.gate.approvals.people import person_digests
 from sealtrail.gate.approvals.states import GRACE, Need, StoredRequest, name_digest
 from sealtrail.gate.call import Call
 from sealtrail.gate.identity import fingerprint, object_state
@@ -39,7 +42,7 @@ class Waiter:
     def __init__(
         self, trail: Trail, trail_id: str, call: Call, policy: object, timeout: float, waits: bool
     ) -> None:
-        self._trail, self._trail_id, self.call, self._timeout = trail, trail_id, call, timeout
+        self.trail, self._trail_id, self.call, self._timeout = trail, trail_id, call, timeout
         self.waits = waits
         self._holder = new_id() if waits else _KEYED + fingerprint(call.key).hex()
         self._digest = trail.keyed_digest(_with_context(call, policy, None if waits else call.key))
@@ -66,9 +69,9 @@ class Waiter:
         if (request := self._held(tx)) is None or request.verdict:
             return request
         if tx.now >= request.expires or (self.waits and monotonic() >= self.deadline):
-            return states.settle(self._trail, tx, request, "expired")
+            return states.settle(self.trail, tx, request, "expired")
         if self.waits and not self.is_wanted():
-            return states.settle(self._trail, tx, request, "withdrawn")
+            return states.settle(self.trail, tx, request, "withdrawn")
         return self._note(tx, request, "held", claim=None) if request.claim else request
 
     def take_over(self, tx: Transaction) -> bool:
@@ -99,12 +102,19 @@ class Waiter:
         earlier: StoredRequest | None,
         *,
         editable: bool,
+        call: Call | None = None,
     ) -> StoredRequest:
-        """Open a request. It keeps the edits and approvals of an `earlier` one."""
+        """Open a request for `call` as it now is, with an `earlier` one's edits and approvals."""
         if earlier:
-            states.close(self._trail, tx, earlier, "withdrawn")
+            states.close(self.trail, tx, earlier, "withdrawn")
             draft.meta["replaces"] = earlier.id
         self._hold(new_id())
+        hidden, details = (
+            card_of(call, draft, self.trail.capture) if call else (draft.meta["hidden"], {})
+        )
+        draft.meta["hidden"] = hidden
+        if self.call.receiver is not None:
+            draft.meta["object"] = type(self.call.receiver).__name__
         expires = tx.now + int(self._timeout * 1e6)
         draft.meta.update(request=self.id, digest=self._digest, expires_us=expires)
         run = self.call.run
@@ -119,19 +129,26 @@ class Waiter:
             expires=expires,
             verdict=None,
             needs=tuple(needs),
-            approvals=earlier.approvals if earlier else (),
+            # Format 1 had another digest, under which one person would seem to be two.
+            approvals=earlier.approvals if earlier and earlier.digest == self._digest else (),
+            edited=earlier.edited if earlier else "",
+            details=Cipher(self.trail).encrypt(details) if details else "",
             edits=earlier.edits if earlier else (),
-            requester="" if requester is None else name_digest(self._digest, str(requester)),
-            editable=editable,
-            erase=self._trail.capture.mode != "full",
+            requester=person_digests(self._digest, requester),
+            editable=editable and len(hidden) <= MOST_NAMES,
+            erase=self.trail.capture.mode != "full",
             **self._holder_fields(self.id),
         )
         return states.add(tx.state, request)
 
+    def edits(self, request: StoredRequest) -> dict[str, Any]:
+        """The arguments that approvers have replaced. Empty if they cannot be read."""
+        return Cipher(self.trail).decrypt(request.edited)
+
     def close(self, tx: Transaction) -> StoredRequest | None:
         """Drop its request, which is withdrawn if it still waits. The caller appends a record."""
         if request := self._held(tx):
-            states.close(self._trail, tx, request, "withdrawn")
+            states.close(self.trail, tx, request, "withdrawn")
         return request
 
     def leave(self) -> None:
@@ -144,7 +161,7 @@ class Waiter:
         if not self.waits:
             ids += states.ids_for_call(tx.state, self._digest)
             # Format 1 knew a keyed call by the call alone.
-            ids += states.ids_for_call(tx.state, self._trail.keyed_digest(self.call.fingerprint()))
+            ids += states.ids_for_call(tx.state, self.trail.keyed_digest(self.call.fingerprint()))
         for request_id in ids:
             if (request := states.load(tx.state, request_id)) and request.holder == self._holder:
                 self.id = request.id
@@ -159,13 +176,13 @@ class Waiter:
             self._watch(request_id)
 
     def _watch(self, *request_ids: str) -> None:
-        watcher.watch(self._trail, self._trail_id, self, request_ids)
+        watcher.watch(self._trail_id, self, request_ids)
 
     def _holder_fields(self, request_id: str) -> dict[str, Any]:
         call, links = self.call, self.call.links
         return {
             "holder": self._holder,
-            "agents": tuple(map(self._trail.capture.label, call.agents)),
+            "agents": tuple(map(self.trail.capture.label, call.agents)),
             "agent_digests": tuple(name_digest(request_id, agent) for agent in call.agents),
             "run": call.run.id if call.run else None,
             "task": links["task"],
@@ -185,7 +202,7 @@ class Waiter:
         self, tx: Transaction, request: StoredRequest, event: str, **changes: Any
     ) -> StoredRequest:
         meta, links = {"request": request.id, "event": event}, self.call.links
-        tx.append(self._trail.draft("approval.claim", about=request.index, meta=meta, **links))
+        tx.append(self.trail.draft("approval.claim", about=request.index, meta=meta, **links))
         return states.save(tx.state, replace(request, **changes))
 
 

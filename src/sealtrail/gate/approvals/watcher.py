@@ -19,20 +19,25 @@ from sealtrail.gate.no_trail import MemoryTrail
 from sealtrail.trail import Trail
 
 _HINTS = ("approval.answer", "approval.claim", "policy.publish", "stop")
+_POLL = 0.04  # Seconds between looks at a file, which cannot tell of a change.
+_PAUSE = 0.01  # Seconds, at least, between reads of a server that does.
 _TICK = 0.1  # Seconds, at most, between looks at whether calls are still wanted.
 _IDLE_SHARE = 0.005  # Of a core. With very many calls, those looks are spaced out to keep to it.
 _AUDIT_EVERY = 1.0
 
 
 class Waiting(Protocol):
+    trail: Trail
+
     def wake(self, failure: Exception | None = None) -> None: ...
 
     def is_wanted(self) -> bool: ...
 
 
 class Watcher:
-    def __init__(self, trail: Trail, trail_id: str) -> None:
-        self._trail, self._trail_id = trail, trail_id
+    def __init__(self, trail_id: str) -> None:
+        self._trail_id = trail_id
+        self._reading = threading.Lock()
         self._ids: dict[Waiting, Collection[str]] = {}
         self._by_request: dict[str, set[Waiting]] = {}
         self._size: int | None = None
@@ -40,55 +45,68 @@ class Watcher:
         self._audited = 0
 
     def _run(self) -> None:
-        while self._has_work():
+        while trail := self._trail_in_use():
             try:
                 self._poll()
-                if isinstance(self._trail, MemoryTrail):  # Only an approver can answer there.
+                if isinstance(trail, MemoryTrail):  # Only an approver can answer there.
                     time.sleep(_TICK)
+                    continue
+                with self._reading:
+                    if self._ids:
+                        self._read(trail)
+                if os.path.isabs(self._trail_id):  # `store.wait` would read it after the last call.
+                    time.sleep(_POLL)
                 else:
-                    self._read()
-                    self._trail.store.wait(_TICK)
+                    time.sleep(_PAUSE)
+                    trail.store.wait(_TICK)
             except StorageError:  # An outage. The calls go on waiting, until they expire.
+                self._size = None  # The trail may come back as another copy, so all look again.
                 time.sleep(_TICK)
             except Exception as error:
                 for call in self._all():
                     call.wake(error)
                 time.sleep(_TICK)
 
-    def _has_work(self) -> bool:
+    def _trail_in_use(self) -> Trail | None:
+        """That of a call that still waits, as another's may have been closed."""
         with _lock:
             if not self._ids:
                 del _watchers[self._trail_id]
-            return bool(self._ids)
+            return next((call.trail for call in reversed(self._ids)), None)
 
-    def _read(self) -> None:
-        size = self._trail.size
+    def _read(self, trail: Trail) -> None:
+        size = trail.size
         if self._size is None or size < self._size:
             self._wake(self._all())
         elif size > self._size:
-            for record in self._trail.query(kind=_HINTS, start=self._size, end=size):
+            for record in trail.query(kind=_HINTS, start=self._size, end=size):
                 request_id = record.meta.get("request")  # With none, it may concern any call.
                 with _lock:
                     woken = list(self._by_request.get(request_id, ()) if request_id else self._ids)
                 self._wake(woken)
         self._size = size
-        self._audit()
+        self._audit(trail)
 
-    def _audit(self) -> None:
+    def _audit(self, trail: Trail) -> None:
         """Read one request's row now and then, so that an edit to the state is noticed."""
         if time.monotonic() >= self._next_audit:
             self._next_audit = time.monotonic() + _AUDIT_EVERY
             with _lock:
                 self._audited = (self._audited + 1) % (len(self._by_request) or 1)
                 chosen = list(islice(self._by_request, self._audited, self._audited + 1))
-            with self._trail.signed_state() as view:
+            with trail.signed_state() as view:
                 for request_id in chosen:
                     states.load(view.state, request_id)
 
     def _poll(self) -> None:
         if time.monotonic() >= self._next_poll:
             began = time.thread_time()
-            self._wake([each for each in self._all() if not each.is_wanted()])
+            for call in self._all():
+                try:
+                    if not call.is_wanted():
+                        call.wake()
+                except Exception as error:  # It comes from one caller's function.
+                    call.wake(error)
             self._next_poll = time.monotonic() + (time.thread_time() - began) / _IDLE_SHARE
 
     def _all(self) -> list[Waiting]:
@@ -110,11 +128,11 @@ _lock = threading.Lock()
 _watchers: dict[str, Watcher] = {}
 
 
-def watch(trail: Trail, trail_id: str, call: Waiting, request_ids: Collection[str]) -> None:
+def watch(trail_id: str, call: Waiting, request_ids: Collection[str]) -> None:
     """Wake `call` when one of these requests changes. Call it before the commit that files them."""
     with _lock:
         if (watcher := _watchers.get(trail_id)) is None:
-            watcher = Watcher(trail, trail_id)
+            watcher = Watcher(trail_id)
             threading.Thread(target=watcher._run, name="sealtrail-watcher", daemon=True).start()
             _watchers[trail_id] = watcher
         watcher._forget(call)
@@ -127,6 +145,9 @@ def unwatch(trail_id: str, call: Waiting) -> None:
     with _lock:
         if watcher := _watchers.get(trail_id):
             watcher._forget(call)
+    # The last call lets a read end, or that could open the trail again once it has been closed.
+    if watcher and not watcher._ids and watcher._reading.acquire(timeout=_TICK):
+        watcher._reading.release()
 
 
 def _forget_all() -> None:

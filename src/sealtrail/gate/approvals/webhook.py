@@ -30,7 +30,7 @@ def announce(url: str, request: Request) -> None:
 
 def _post(url: str, request: Request) -> None:
     body = request.to_dict()
-    del body["args"]
+    del body["args"], body["context"], body["left_out"]
     text = f"{request.actor} asks to run {request.name}: {request.reason} (request {request.id})"
     body["text"] = html.escape(text, quote=False)  # Chat services read <...> as a mention or link.
     try:
