@@ -18,7 +18,7 @@ from sealtrail.gate.approvals.states import AnyState
 from sealtrail.gate.approvals.webhook import check_webhook
 from sealtrail.gate.no_trail import MemoryTrail
 from sealtrail.gate.own_files import OwnFiles
-from sealtrail.gate.policies import PolicyOnTrail
+from sealtrail.gate.policies import PolicyFile, PolicyOnTrail
 from sealtrail.gate.prices import checked as checked_prices
 from sealtrail.trail import Trail
 
@@ -70,8 +70,10 @@ class BaseGate:
         self._recent: tuple[float, stop_switch.Entries] = (0.0, {})
         self._keys: tuple[float, list[str]] = (0.0, [])
         self.own_files: OwnFiles | None = None
+        self.policy_file: PolicyFile | None = None
         if policy is not None:
             self._use(loaded := self._load(policy))
+            self.policy_file = None if self.follows else PolicyFile(loaded)
             if self_guard:
                 self.own_files = OwnFiles(self.trail, None if self.follows else loaded.source)
 
@@ -140,6 +142,8 @@ class BaseGate:
                 self.follow()
             elif not view.size and self.follows:
                 raise NoTrail(f"{self.log.location} is gone, and its policy with it.")
+            if self.policy_file:
+                self.policy_file.warn_if_changed()
             self._recent = now + stop_switch.LEASE, entries
         return entries
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import shlex
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
 from sealtrail.gate import accounts, records
 from sealtrail.gate.approvals.approver import ApproverThread, reject
-from sealtrail.gate.approvals.requests import ApprovalPending, Request, request_of
+from sealtrail.gate.approvals.requests import ApprovalPending, Request, request_of, with_details
 from sealtrail.gate.approvals.states import REFUSALS, StoredRequest
+from sealtrail.gate.approvals.terminal import how_to_answer
 from sealtrail.gate.approvals.waiter import Waiter, sweep
 from sealtrail.gate.approvals.webhook import announce
 from sealtrail.gate.base import BaseGate
@@ -23,7 +23,6 @@ from sealtrail.gate.facts import Facts
 from sealtrail.gate.identity import Unidentifiable
 from sealtrail.gate.once import PAUSED_APPROVED, OnceRow
 from sealtrail.gate.steps import Blocking, Signal, Steps, Wait
-from sealtrail.text import utc, visible
 from sealtrail.trail import Draft, Record, Trail, Transaction
 
 _SWEEP_EVERY = 600.0
@@ -68,6 +67,8 @@ class GateCheck(Facts):
     def judge(self) -> None:
         sealed, call = self.gate.policy_on_trail, self.call
         self.sealed = sealed
+        if self.gate.policy_file:
+            self.gate.policy_file.warn_if_changed()
         if sealed:
             self.real_names = sealed.real_names
         self.judged = judge(call, self.policy, self)
@@ -156,7 +157,7 @@ class GateCheck(Facts):
             self.sealed.seal(tx, self._drafts[0])
         draft = self._filed = records.request(self, self.decision)
         editable = editable and self.call.validate is not None
-        self.request = waiter.file(tx, draft, needs, request, editable=editable)
+        self.request = waiter.file(tx, draft, needs, request, editable=editable, call=self.call)
         accounts.note_request(tx, self.call, waiter.id)
         if monotonic() >= self.gate.next_sweep:
             self.gate.next_sweep = monotonic() + _SWEEP_EVERY
@@ -175,7 +176,7 @@ class GateCheck(Facts):
                 record = Record(self._filed.row)
             else:
                 record = yield Blocking(partial(self.gate.log.get, stored.index))
-            self._tell(request_of(record, stored), loop)
+            self._tell(with_details(self.gate.log, [request_of(record, stored)])[0], loop)
         yield Wait(waiter.signal, waiter.wake_at - monotonic())
         if failure := waiter.failure or (self._approver and self._approver.failure):
             raise failure
@@ -222,24 +223,20 @@ class GateCheck(Facts):
                 return None
         request = self.waiter.look(tx)
         if request and request.edits and request.edits != self._edits:
-            raise Retry(partial(self._read_edits, request.edits))
+            raise Retry(partial(self._read_edits, request))
         return request
 
-    def _read_edits(self, answers: tuple[int, ...]) -> Arguments | None:
-        call, args = self.call, dict(self.call.args)
-        for index in answers[len(self._edits) :]:
-            content = self.gate.log.get(index).content
-            if not (isinstance(content, dict) and "args" in content):
-                self._void = "The approver's edit was erased", ""
-            else:
-                args.update(content["args"])
-        self._edits = answers
+    def _read_edits(self, request: StoredRequest) -> Arguments | None:
+        assert self.waiter
+        call, edits, self._edits = self.call, self.waiter.edits(request), request.edits
+        if not edits:
+            self._void = "The approver's edit cannot be read, as the signing key was lost", ""
         if call.validate is None:
             self._void = "The approver edited a call that cannot be edited", ""
         if self._void or call.validate is None:
             return None
         try:
-            return call.validate(args)
+            return call.validate({**call.args, **edits})
         except Exception as error:
             self._void = "The tool does not accept the approver's edit", str(error)
             return None
@@ -261,12 +258,4 @@ class GateCheck(Facts):
             gate.log.transact(lambda tx: reject(gate.log, tx, request.id, "The gate", reason))
             waiter.wake()
         else:
-            log.warning(
-                "%s waits for approval to run %s (%s). Answer before %s with\n"
-                "  sealtrail approvals approve %s %s"
-                "    (or reject; `approvals list` shows the call)",
-                *map(visible, (request.actor, request.name, request.reason)),
-                utc(request.expires),
-                shlex.quote(gate.log.location),
-                request.id,
-            )
+            log.warning("%s", how_to_answer(request, gate.log.location))

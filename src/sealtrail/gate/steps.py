@@ -9,9 +9,11 @@ import asyncio
 import concurrent.futures
 import contextvars
 import os
+import threading
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from functools import cache
+from time import monotonic
 from typing import Any, TypeVar
 
 from sealtrail.trail import Trail, Transaction
@@ -46,8 +48,12 @@ class Wait:
         self._signal, self._seconds = signal, max(seconds, 0)
 
     def run(self) -> None:
-        with suppress(concurrent.futures.TimeoutError):
-            self._signal.result(self._seconds)
+        # A Ctrl-C that comes just before a wait begins is seen only when that wait ends.
+        step = 0.5 if threading.current_thread() is threading.main_thread() else self._seconds
+        end = monotonic() + self._seconds
+        while not self._signal.done() and (left := end - monotonic()) > 0:
+            with suppress(concurrent.futures.TimeoutError):
+                self._signal.result(min(left, step))
 
     async def arun(self) -> None:
         await asyncio.wait([asyncio.wrap_future(self._signal)], timeout=self._seconds)
