@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 _NO_TASK = Task("", "")
 # The parts of a policy's context that another call of the same run can change.
-_VALUES = frozenset({"earlier", "sources", "sources_of"})
-_HISTORY = _VALUES | {"called", "usage"}
+READS_VALUES = frozenset({"earlier", "sources", "sources_of"})
+_HISTORY = READS_VALUES | {"called", "usage"}
 
 
 class Facts:
@@ -82,7 +82,7 @@ class Facts:
 
         history = self.history
         if self._prepared is not policy:
-            values = not _VALUES.isdisjoint(policy.reads) or self._keeps_ahead
+            values = not READS_VALUES.isdisjoint(policy.reads) or self._keeps_ahead
             history.prepare(values=values, refresh=not self.is_rechecked)
             history.shared.indexes |= "sources" in policy.reads or "sources_of" in policy.reads
             self._prepared = policy

@@ -1,28 +1,34 @@
-"""What another policy would have said of the calls on a trail."""
+"""Recorded calls judged again: by another policy, or by the policies that judged them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import tzinfo
-from typing import Any, cast
+from datetime import timezone, tzinfo
+from decimal import Decimal
+from functools import partial
+from typing import Any
 
-from sealtrail.capture import MARK
-from sealtrail.gate.authoring.inventory import Inventory
-from sealtrail.gate.authoring.rehearsal import CannotJudge, Rehearsal
-from sealtrail.gate.call import Call, Task
-from sealtrail.gate.marks import Marks
+from sealtrail.errors import BadInput
+from sealtrail.gate.authoring.recorded_calls import RecordedCall, recorded_calls
+from sealtrail.gate.authoring.recorded_runs import KINDS, RecordedLookups, RecordedRuns
+from sealtrail.gate.authoring.rehearsal import CannotJudge, Circumstances, Rehearsal, explained
+from sealtrail.gate.base import BaseGate
+from sealtrail.gate.facts import READS_VALUES
+from sealtrail.gate.history.recorded import stored
 from sealtrail.policy import Policy, Unknown
-from sealtrail.trail import Draft, Record, Run, Trail
+from sealtrail.trail import Record, Trail
+from sealtrail.trail.calls import STARTS, key_of
 
-_STARTS = ("tool.start", "task.start")
-_RUN_ENDS, _TASK_ENDS = ("run.end", "run.error"), ("task.end", "task.error")
-_KINDS = ("run.start", "decision", "model.call", *_STARTS, *_RUN_ENDS, *_TASK_ENDS)
+_KINDS = (*KINDS, "task.end", "task.error")
+_STRICTEST_FIRST = ("deny", "approve", "flag", "allow")
 _NOT_BY_POLICY = {
     "stop": "The stop switch decided",
     "halt": "Its run was halted",
     "nested": "Another gate around it decided",
     "arguments": "Its arguments were refused",
+    "self": "Its arguments named one of the gate's own files",
 }
 
 
@@ -40,119 +46,162 @@ class Replayed:
     reason: str
 
 
-def replay(trail: Trail, policy: Policy, zone: tzinfo) -> Iterator[Replayed]:
-    """Every call, oldest first. Limits are counted anew, and the time is read in `zone`."""
-    seen = Inventory.of(trail)
-    rehearsal = Rehearsal(policy, seen.agents, seen.tools, seen.tasks)
-    runs: dict[str | None, Run] = {}
-    tasks: dict[str | None, Task] = {}
-    for decision, record in _paired(trail):
-        if record.kind == "run.start":
-            run = runs[record.run] = Run(trail, record.name, None, None, None)
-            run.id = record.run or ""
-            run.sealed_metadata = _masked(record.meta.get("metadata", {}))
-        elif record.kind in _RUN_ENDS:
-            runs.pop(record.run, None)
-        elif record.kind in _TASK_ENDS:
-            tasks.pop(record.task, None)
-        elif record.kind != "model.call":
-            call = _call(decision, record, runs.get(record.run), tasks)
-            yield _judged(rehearsal, call, decision, record, zone)
-        if record.run in runs:
-            runs[record.run].count(cast(Draft, record))
+def replay(trail: Trail, policy: Policy, zone: tzinfo, start: int = 0) -> Iterator[Replayed]:
+    """Every call from record `start` on. Limits are counted anew, and time is read in `zone`."""
+    rehearsal = _rehearsal(policy, trail.query(kind=("decision", *STARTS), start=start))
+    if start and (first := next(trail.query(start=start, limit=1), None)):
+        rehearsal.lacks_calls(first.time)
+    runs = RecordedRuns(values=not READS_VALUES.isdisjoint(policy.reads), is_partial=bool(start))
+    decided: Counter[object] = Counter()  # The model calls that await their replies.
+    for each in recorded_calls(trail.query(kind=_KINDS, start=start), runs):
+        which = each.record.run, each.call.actor, each.call.name
+        decision = min(each.decisions, key=_strictness, default=None)
+        known = _circumstances(each, decision, zone, is_partial=bool(start))
+        if each.record.kind != "model.call":
+            if each.call.action == "model" and decision and decision.outcome != "deny":
+                decided[which] += 1
+            yield _judged(rehearsal, each, decision, known)
+        elif policy.judges_models:
+            if decided[which]:
+                decided -= Counter([which])
+            else:
+                yield _judged(rehearsal, each, None, known)
+            _charge(rehearsal, each, known)
 
 
-def _paired(trail: Trail) -> Iterator[tuple[Record | None, Record]]:
-    """Each record, with its call's decision. A call that never began has only that."""
-    held = None
-    for record in trail.query(kind=_KINDS):
-        if held and record.kind in _STARTS and (record.call, record.task) == (held.call, held.task):
-            yield held, record
-            held = None
-            continue
-        if held:
-            yield held, held
-        held = record if record.kind == "decision" else None
-        if not held:
-            yield None, record
-    if held:
-        yield held, held
+def recheck(records: Sequence[Record], policies: Mapping[str, Record]) -> Iterator[Replayed]:
+    """Each decision of one run, judged by the policy that it cites. It reads nothing else."""
+    records = [record for record in records if record.kind in _KINDS]
+    rehearsals: dict[str, Rehearsal] = {}
+    faults: dict[str, tuple[str | None, str]] = {}
+    cited = {str(r.meta["policy_digest"]) for r in records if "policy_digest" in r.meta}
+    for digest in cited:
+        if isinstance(policy := _cited(digest, policies.get(digest)), Policy):
+            rehearsals[digest] = _rehearsal(policy, records)
+            rehearsals[digest].lacks_calls(None)
+        else:
+            faults[digest] = policy
+    for each in recorded_calls(records, RecordedRuns(is_partial=True)):
+        if each.record.kind == "model.call":
+            for rehearsal in rehearsals.values():
+                _charge(rehearsal, each, _in_bundle(each, None, len(cited)))
+        elif not each.decisions and each.call.action == "tool":
+            yield _result(each, None, None, None, "No policy judged it")
+        for decision in each.decisions:
+            digest = str(decision.meta.get("policy_digest"))
+            if digest in rehearsals:
+                known = _in_bundle(each, decision, len(cited))
+                yield _judged(rehearsals[digest], each, decision, known)
+            else:
+                now, reason = faults.get(digest, (None, "No policy judged it"))
+                yield _result(each, decision, now, None, reason)
 
 
-def _call(
-    decision: Record | None, record: Record, run: Run | None, tasks: dict[str | None, Task]
-) -> Call:
-    meta, args = (decision or record).meta, _arguments(record)
-    action = "task" if meta.get("action") == "task" or record.kind == "task.start" else "tool"
-    task, name = tasks.get(record.task), record.name or ""
-    if action == "task":
-        fields = ("description", "expected_output")
-        texts: list[Any] = [args if isinstance(args, Unknown) else args.get(f, "") for f in fields]
-        if meta.get("unnamed") and isinstance(args, dict):
-            name = args.pop("name", name)
-        task = Task(record.task or "", name, *texts)
-        if record.kind == "task.start":
-            tasks[record.task] = task
-    elif record.task and task is None:
-        absent: Any = Unknown("was not recorded")
-        task = Task(record.task, absent, absent, absent)
-    if task:
-        task.marks = _marks(meta.get("task_marks", ()))
-    return Call(
-        action,
-        record.actor or "",
-        name,
-        args,
-        run=run,
-        task=task,
-        delegators=tuple(meta.get("delegators", ())),
-        marks=_marks(meta.get("marks", ())),
-        changed=bool(meta.get("changed")),
+def _cited(digest: str, record: Record | None) -> Policy | tuple[str | None, str]:
+    """The policy, or else what to say of the decisions that cite it."""
+    if record is None or record.erased:
+        return None, "The bundle does not hold the text of its policy"
+    text = stored(record)
+    if isinstance(text, Unknown):
+        return None, f"The text of its policy {text.why}"
+    try:
+        if (policy := Policy(text, "the bundle's policy")).digest == digest:
+            return policy
+    except BadInput as error:
+        return None, f"Its policy cannot be loaded: {error}"
+    return "unknown", f"Record {record.index} holds another policy than the one that it cites"
+
+
+def _rehearsal(policy: Policy, records: Iterable[Record]) -> Rehearsal:
+    """The names in the records are real, so no rule that writes one is a near miss."""
+    names: dict[str, set[str]] = {"agent": set(), "tool": set(), "task": set()}
+    for record in records:
+        if key := key_of(record):
+            names["agent"].add(record.actor or "")
+            names[key[1]].add(record.name or "")
+    return Rehearsal(policy, *names.values())
+
+
+def _circumstances(
+    each: RecordedCall, decision: Record | None, zone: tzinfo, *, is_partial: bool
+) -> Circumstances:
+    meta, run = decision.meta if decision else {}, each.run
+    has_all = run.is_whole if run else not is_partial
+    unknown = Unknown("depends on records that are not at hand")
+    return Circumstances(
+        (decision or each.record).time.astimezone(zone),
+        runs=meta.get("cause") != "approval",
+        lossy=bool(each.record.capture.get("lossy") or (run and run.lossy)),
+        resumed=bool(meta.get("resumed")),
+        has_all_of_run=has_all,
+        context={} if has_all or not run else {"usage": unknown},
+        lookups=partial(RecordedLookups, run, meta, is_partial=is_partial),
     )
 
 
-def _judged(
-    rehearsal: Rehearsal, call: Call, decision: Record | None, record: Record, zone: tzinfo
-) -> Replayed:
-    cause = str(decision.meta.get("cause")) if decision else ""
-    was = (decision and decision.outcome) or "allow"
-    was = "approve" if cause == "approval" else was
-    which = (decision or record).index, call.action, call.actor, call.name, was
-    if cause in _NOT_BY_POLICY or (cause == "once" and was == "deny"):
-        return Replayed(*which, None, None, _NOT_BY_POLICY.get(cause, "It was a refused repeat"))
-    when, lossy = record.time.astimezone(zone), bool(record.capture.get("lossy"))
+def _in_bundle(each: RecordedCall, decision: Record | None, policies: int) -> Circumstances:
+    meta = decision.meta if decision else {}
+    context: dict[str, object] = {"resolve_path": None}  # The files were another machine's.
     try:
-        now = rehearsal.decide(call, when, runs=cause != "approval", lossy=lossy)
+        zone = BaseGate(timezone=meta.get("timezone", timezone.utc)).timezone
+    except BadInput:
+        zone, context["time"] = (
+            timezone.utc,
+            Unknown("was read in a time zone that is not known here"),
+        )
+    known = _circumstances(each, decision, zone, is_partial=True)
+    if meta.get("history", {}).get("shared"):
+        context["usage"] = Unknown("may count the calls of runs inside this one")
+    # A limit keeps its total when the policy is replaced.
+    has_all = known.has_all_of_run and policies == 1
+    return known._replace(context={**known.context, **context}, has_all_of_run=has_all)
+
+
+def _charge(rehearsal: Rehearsal, each: RecordedCall, known: Circumstances) -> None:
+    meta = each.record.meta
+    nothing = 0 if meta.get("failed") else None
+    counts = [meta[name] for name in ("input_tokens", "output_tokens") if name in meta]
+    cost = meta.get("cost_micro_usd", nothing)
+    if rehearsal.policy.judges_models:
+        dollars = None if cost is None else Decimal(cost).scaleb(-6)
+        rehearsal.charge(each.call, known, sum(counts) if counts else nothing, dollars)
+
+
+def _judged(
+    rehearsal: Rehearsal, each: RecordedCall, decision: Record | None, known: Circumstances
+) -> Replayed:
+    meta: Mapping[str, Any] = decision.meta if decision else {}
+    cause, is_denied = str(meta.get("cause")), decision and decision.outcome == "deny"
+    try:
+        if cause in _NOT_BY_POLICY or (cause == "once" and is_denied):
+            raise CannotJudge(_NOT_BY_POLICY.get(cause, "It was a refused repeat"))
+        if cause == "limit" and "no known price" in meta.get("reason", ""):
+            raise CannotJudge("The gate had no price for this model")
+        now = rehearsal.decide(
+            each.call, known._replace(resumed=known.resumed or "repeats" in meta)
+        )
+        if "repeats" in meta and now.outcome != "deny":
+            return _result(
+                each, decision, "allow", now.policy, "A repeat: it gets the first result"
+            )
     except CannotJudge as why:
-        return Replayed(*which, None, None, str(why))
-    return Replayed(*which, now.outcome, now.policy, now.reason)
+        return _result(each, decision, None, None, str(why))
+    return _result(each, decision, now.outcome, now.policy, explained(now))
 
 
-def _marks(names: Any) -> Marks:
-    return Marks(*(field in names for field in Marks._fields))
+def _result(
+    each: RecordedCall, decision: Record | None, now: str | None, policy: str | None, reason: str
+) -> Replayed:
+    call, index = each.call, (decision or each.record).index
+    return Replayed(index, call.action, call.actor, call.name, _was(decision), now, policy, reason)
 
 
-def _arguments(record: Record) -> Any:
-    capture, content = record.capture, record.content
-    if record.erased:
-        return Unknown("was erased")
-    if capture.get("mode", "full") != "full" or capture.get("withheld"):
-        return Unknown("was not stored")
-    masked = _masked(content) if capture.get("redacted") or capture.get("cut") else content
-    if capture.get("redacted") and (masked == content or "redactor_id" in record.meta | capture):
-        return Unknown("may have been changed by a redactor")
-    if record.kind == "decision" and isinstance(masked, dict):
-        masked = masked.get("args")
-    return masked if isinstance(masked, dict | Unknown) else Unknown("was not stored")
+def _was(decision: Record | None) -> str:
+    """What the policy said, whatever a person then answered."""
+    if decision and decision.meta.get("cause") == "approval":
+        return "approve"
+    return (decision and decision.outcome) or "allow"
 
 
-def _masked(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_masked, value))
-    if isinstance(value, dict):
-        if "[cut: " in str(value.get("…")):
-            return Unknown("was cut short")
-        return {key: _masked(item) for key, item in value.items()}
-    if isinstance(value, str) and (MARK in value or "[cut: " in value):
-        return Unknown("was redacted" if MARK in value else "was cut short")
-    return value
+def _strictness(decision: Record) -> int:
+    return (*_STRICTEST_FIRST, _was(decision)).index(_was(decision))

@@ -71,8 +71,11 @@ class Lookups:
     def called(self) -> object:
         return self._called
 
+    def argument(self, name: str) -> object:
+        return self._call.args.get(name)
+
     def sources(self, value: object, argument: str | None) -> Found:
-        """Those of an argument, or of the next item."""
+        """Those of an argument, or else of the next item."""
         kept = keep(value)
         with self._shared.lock:
             return self._shared.sources.of(kept.value, self.history.sees) if kept else {}
@@ -100,8 +103,10 @@ class Lookups:
                 for tool, call in self._earlier.items()
             ],
         }
+        if len(items) > SEALED:
+            read["more_items"] = len(items) - SEALED
         read = {part: found for part, found in read.items() if found}
-        if (read or "called" in self._policy.reads) and self.history.is_shared:
+        if self.history.is_shared:
             read["shared"] = True
             if "called" in self._policy.reads and len(self._called) <= _SEALED_TOOLS:
                 read["called"] = sorted(self._called)
@@ -139,13 +144,10 @@ class Lookups:
 
     def _of_argument(self, name: str) -> set[str] | None:
         if name not in self._arguments:
-            if (value := self._argument(name)) is None:
+            if (value := self.argument(name)) is None:
                 return None
             self._arguments[name] = self._noted(self.sources(value, name))
         return set(self._arguments[name])
-
-    def _argument(self, name: str) -> object:
-        return self._call.args.get(name)
 
     def _of_item(self, value: object) -> set[str]:
         if (key := _key(value)) not in self._items:

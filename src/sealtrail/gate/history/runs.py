@@ -64,7 +64,7 @@ class Shared(History):
             for each in inputs:
                 if not each.after_calls:
                     past.give(each)
-            recorded = RecordedCalls(self.trail.store.identity)
+            recorded = RecordedCalls(self.trail.store.identity if missed else "")
             for found in records_of(self.trail, runs if missed else (), CALL_KINDS):
                 recorded.add(past, self.trail.get(found.index))
             with self.lock:
@@ -245,6 +245,10 @@ def join(run: Run, context: Context | None) -> RunHistory:
     still_open = [each for each in around if not each.has_ended]
     parent = max(still_open, key=lambda each: len(history_of(each).lineage), default=None)
     inside = any(each and each.running for each in (context, current_context()))
+    return nest(run, parent, inside=inside)
+
+
+def nest(run: Run, parent: Run | None, *, inside: bool = False) -> RunHistory:
     history = _histories[run] = RunHistory(run, parent, inside=inside)
     return history
 
