@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sealtrail.cli.commands import publish
+from sealtrail.cli.commands import publish, replay
 from sealtrail.cli.common import (
     JsonOption,
     TrailArgument,
@@ -24,6 +24,7 @@ from sealtrail.errors import PolicyError
 
 app = typer.Typer()
 group = typer.Typer(help="Start, check, test, replay and publish a policy.", no_args_is_help=True)
+group.add_typer(replay.commands)
 group.add_typer(publish.commands)
 app.add_typer(group, name="policy")
 
@@ -104,8 +105,9 @@ def try_cases(
 ) -> None:
     """Run example calls against a policy. Exits 1 if one gets another outcome than expected.
 
-    Each `case` table has agent, tool or task, and expect (allow, flag, approve or deny). It may
-    have name, args, metadata, usage, delegators, marks, description, time, times and policy.
+    Each `case` table has agent, expect (allow, flag, approve or deny), and tool, task or model.
+    It may have name, args, inputs, earlier, metadata, usage, spends, delegators, marks,
+    description, time, times, policy and exact.
     """
     from sealtrail.gate.authoring import run_cases
     from sealtrail.policy import Policy
@@ -122,37 +124,3 @@ def try_cases(
             say(line, "red")
         say(f"{passed} passed, {len(failed)} failed.", "red" if failed else "green")
     raise typer.Exit(1 if failed else 0)
-
-
-@group.command()
-def replay(
-    location: TrailArgument,
-    path: PolicyArgument,
-    timezone: Annotated[str, typer.Option(help="The zone that context.time is in.")] = "UTC",
-    limit: Annotated[int, typer.Option(min=0, help="List at most this many of each sort.")] = 100,
-    as_json: JsonOption = False,
-) -> None:
-    """Show which recorded calls a policy would decide differently, and which it cannot judge."""
-    from sealtrail.gate import Gate, authoring
-    from sealtrail.policy import Policy
-
-    policy = Policy.load(path)
-    zone = Gate(timezone=timezone).timezone
-    counts = dict.fromkeys(("same", "changed", "unjudged"), 0)
-    listed: dict[str, list[dict[str, object]]] = {"changed": [], "unjudged": []}
-    with open_trail(location) as trail:
-        for each in authoring.replay(trail, policy, zone):
-            sort = "unjudged" if not each.now else "same" if each.now == each.was else "changed"
-            counts[sort] += 1
-            if sort != "same" and counts[sort] <= limit:
-                listed[sort].append(asdict(each))
-                if not as_json:
-                    change = f"{each.was} -> {each.now or '?'}"
-                    line = f"#{each.index} {each.actor}, {each.name}: {change}. {each.reason}"
-                    say(line, "yellow" if each.now else None)
-    if as_json:
-        print_json({"calls": sum(counts.values()), "counts": counts, **listed})
-        return
-    say("{same} the same, {changed} changed, {unjudged} cannot be judged.".format(**counts))
-    if max(counts["changed"], counts["unjudged"]) > limit:
-        say("Raise --limit to list them all.")

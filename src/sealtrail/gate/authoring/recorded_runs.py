@@ -46,13 +46,10 @@ class RecordedRun:
     def knows_history(self) -> bool:
         return self.is_whole and (self.parent is None or self.parent.knows_history)
 
-    def sources_of(self, value: object) -> set[str] | None:
-        """Where the run has read a value so far. None if its records cannot tell."""
-        history, kept = history_of(self.run), keep(value)
-        sources = history.shared.sources
-        if not (kept and self.knows_history and sources.is_whole) or holds_unknown(value):
-            return None
-        return set(sources.of(kept.value, history.sees))
+    def sources_of(self, value: object) -> set[str]:
+        """Where the run has read a value so far, as far as its records tell."""
+        history, kept = history_of(self.run), None if holds_unknown(value) else keep(value)
+        return set(history.shared.sources.of(kept.value, history.sees) if kept else ())
 
 
 class RecordedRuns:

@@ -8,13 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sealtrail.gate.authoring.inventory import Inventory, result_of
-from sealtrail.gate.history import History
+from sealtrail.gate.authoring.recorded_runs import KINDS, RecordedRun, RecordedRuns
 from sealtrail.gate.history.recorded import (
-    CALL_KINDS,
-    INPUT_KINDS,
-    RecordedCalls,
-    give_recorded,
-    holds_unknown,
     stored,
 )
 from sealtrail.gate.history.values import INPUT, LATER_INPUT, leaves, source_of
@@ -26,7 +21,6 @@ from sealtrail.trail import Record, Trail
 _SHORTEST_VALUE = 4  # A shorter one is found by chance.
 _PROSE_WORDS = 12
 _MOST_SOURCES = 8
-_RUN_ENDS = ("run.end", "run.error")
 
 _HEAD = """\
 // What no plain permit allows is denied. Each agent may use the tools that it was seen to have,
@@ -70,22 +64,13 @@ class Flows:
 
     @classmethod
     def of(cls, trail: Trail) -> Flows:
-        flows, calls = cls(), RecordedCalls(trusts_redaction=True)
-        runs: dict[str | None, History] = {}
-        for record in trail.query(kind=(*INPUT_KINDS, *CALL_KINDS, *_RUN_ENDS)):
-            if record.kind == "run.start":
-                runs[record.run] = runs.get(record.meta.get("parent_run")) or History(keeps=True)
-            history = runs.get(record.run) or History(keeps=True)
-            if record.kind in _RUN_ENDS:
-                runs.pop(record.run, None)
-            elif record.kind in INPUT_KINDS:
-                give_recorded(history, record)
-            else:
-                flows._note(record, history)
-                calls.add(history, record)
+        flows, runs = cls(), RecordedRuns()
+        for record in trail.query(kind=KINDS):
+            flows._note(record, runs.of(record))
+            runs.add(record)
         return flows
 
-    def _note(self, record: Record, history: History) -> None:
+    def _note(self, record: Record, run: RecordedRun | None) -> None:
         tool = record.name or ""
         if record.kind == "tool.end":
             for source, leaf in leaves(result_of(record), source_of(tool)):
@@ -96,8 +81,7 @@ class Flows:
                 origins = self.origins[tool, name]
                 origins.is_list |= isinstance(value, list)
                 for member in _members(value):
-                    is_exact = not holds_unknown(member)
-                    origins.found[frozenset(history.sources.of(member) if is_exact else ())] += 1
+                    origins.found[frozenset(run.sources_of(member) if run else ())] += 1
                     origins.is_distinctive |= _is_distinctive(member)
 
 
