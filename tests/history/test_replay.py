@@ -163,7 +163,8 @@ def test_a_policy_under_anothers_digest_is_found(path, recheck):
         ('@limit("5") @per("day") permit (principal, action, resource);', "earlier calls"),
         ('forbid (principal, action, resource) when { context.args.password == "x" };', "redacted"),
         (
-            '@each("path") @in("file") forbid (principal, action, resource) when { context.each.value == "/" };',
+            '@each("path") @in("file") forbid (principal, action, resource)'
+            ' when { context.each.value == "/" };',
             "file system",
         ),
     ],

@@ -57,7 +57,7 @@ def _recheck(location: str, key: list[str] | None, limit: int, as_json: bool) ->
     from sealtrail.gate.authoring.replay import recheck
 
     try:
-        bundle = read_bundle(location, key)
+        bundle = read_bundle(location, key=key)
     except KeyProblem as error:
         fail(str(error), 3)
     if not any(record.kind == "decision" for record in bundle.records):

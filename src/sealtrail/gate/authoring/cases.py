@@ -87,8 +87,14 @@ class Result:
 def run_cases(policy: Policy, path: Path) -> list[Result]:
     """Each case starts afresh, with nothing charged to any limit."""
     cases = _load(path)
-    names = [c.agent for c in cases], [c.tool for c in cases], [c.task for c in cases]
-    return [_misspelt(policy, case) or _run(Rehearsal(policy, *names), case) for case in cases]
+    real: dict[str, set[str]] = {"Agent": set(), "Tool": set(), "Task": set()}
+    for case in cases:
+        for kind, name in _names(case):
+            meant = policy.meant(kind, name) if case.exact else None
+            real[kind].update(filter(None, (name, meant)))
+    return [
+        _misspelt(policy, case) or _run(Rehearsal(policy, *real.values()), case) for case in cases
+    ]
 
 
 def _read(path: Path) -> Any:
@@ -142,12 +148,16 @@ def _name(case: _Case) -> str:
     return case.tool or case.model or case.task
 
 
-def _misspelt(policy: Policy, case: _Case) -> Result | None:
-    """Such a case never meets the rule that it is meant to test."""
+def _names(case: _Case) -> list[tuple[str, str]]:
     names = [("Agent", name) for name in (case.agent, *case.delegators)]
     names += [("Tool", name) for name in (case.tool, *(each.tool for each in case.earlier))]
-    for kind, name in () if case.exact else (*names, ("Task", case.task)):
-        if name and (meant := policy.meant(kind, name)):
+    return [(kind, name) for kind, name in (*names, ("Task", case.task)) if name]
+
+
+def _misspelt(policy: Policy, case: _Case) -> Result | None:
+    """Such a case never meets the rule that it is meant to test."""
+    for kind, name in () if case.exact else _names(case):
+        if meant := policy.meant(kind, name):
             reason = (
                 f"No rule names the {kind.lower()} {name!r}. Did you mean {meant!r}? "
                 "If not, set `exact = true`."

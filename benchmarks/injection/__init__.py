@@ -1,0 +1,1 @@
+"""Prompt injection, on AgentDojo. Run `./dev bench injection`."""
