@@ -1,6 +1,8 @@
 """What the tests of the two agent adapters share."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 from sealtrail.gate import Answer
@@ -24,6 +26,20 @@ def editing(**args):
 
 def records(trail, kind, **filters):
     return sorted(trail.query(kind=kind, **filters), key=lambda record: record.index)
+
+
+def launched(driver, folder):
+    """What `sealtrail run` prints for an agent that is not instrumented, and pays 500 and 5."""
+    (folder / "policy.cedar").write_text(policy(f"forbid {OVER_100}").text)
+    program = f"""
+import sys; sys.path.append({str(Path(__file__).parents[1])!r})
+from sealtrail.adapter.conformance import Job
+from support.drivers.{driver} import DRIVER
+DRIVER.run(Job("billing", {{"pay": print}}, [[("pay", 500)], [("pay", 5)]], None, None))
+"""
+    run = ["-m", "sealtrail", "run", "audit.db", "--policy", "policy.cedar", "--"]
+    command = [sys.executable, *run, sys.executable, "-c", program]
+    return subprocess.check_output(command, cwd=folder, text=True)
 
 
 def lines(file):

@@ -21,6 +21,7 @@ from openai_agents.shared import (
     OVER_100,
     PAY,
     editing,
+    launched,
     lines,
     policy,
     records,
@@ -349,24 +350,29 @@ def test_a_cancelled_stream_ends_its_run_and_its_call(trail):
     assert len(records(trail, "tool.error")) == len(records(trail, "run.error")) == 1
 
 
-def test_mcp_tools(trail, tmp_path):
+def test_mcp_tools(billing, paid, trail, tmp_path):
     model = Scripted(
         call("remove", path="a"),  # The server's default is to force.
         call("remove", path="b", force="true"),
         *(call("remove", path=path, force=False) for path in ("c", "missing", "broken")),
+        call("pay", amount=1, to="missing"),
+        call("pay", amount=2, to="removed c"),
     )
+    known = f'forbid {PAY} unless {{ context.sources.to.contains("remove") }};'
 
     async def main():
         params = {"command": sys.executable, "args": [MCP_SERVER, str(tmp_path / "calls")]}
         async with MCPServerStdio(params, max_retry_attempts=2) as server:
-            agent = Agent("clerk", model=model, mcp_servers=[server])
-            await Runner.run(instrument(agent, trail, policy(NO_FORCE)), "Tidy")
+            agent = Agent("clerk", model=model, tools=billing().tools, mcp_servers=[server])
+            await Runner.run(instrument(agent, trail, policy(NO_FORCE, known)), "Tidy")
             assert server.max_retry_attempts == 2
 
     asyncio.run(main())
     assert [each["path"] for each in lines(tmp_path / "calls")] == ["c", "missing", "broken"]
-    assert [each.content for each in records(trail, "tool.end")] == ["removed c"]
-    assert len(records(trail, "tool.error")) == 2
+    assert [each.content["text"] for each in records(trail, "tool.end", name="remove")] == [
+        "removed c"
+    ]
+    assert (paid, len(records(trail, "tool.error"))) == ([2], 2)
 
 
 def test_a_tool_with_only_a_schema_gets_an_edit_as_json(trail):
@@ -491,6 +497,12 @@ def test_mistakes_are_named_before_anything_runs(billing, trail):
         last_run(billing())
     with pytest.raises(PolicyError, match="pay"):
         instrument(triage_for(billing()), trail, policy(f"forbid {PAY};".replace("pay", "Pay")))
+
+
+def test_the_launcher_governs_an_agent_with_no_edit(tmp_path):
+    assert launched("openai_sdk", tmp_path) == "5\n"
+    with Trail(tmp_path / "audit.db") as trail:
+        assert len(records(trail, "run.end")) == len(records(trail, "tool.end")) == 1
 
 
 def test_the_example(tmp_path):

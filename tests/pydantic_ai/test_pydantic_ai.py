@@ -16,6 +16,7 @@ from openai_agents.shared import (
     OVER_100,
     PAY,
     editing,
+    launched,
     lines,
     policy,
     records,
@@ -167,6 +168,11 @@ def test_a_malformed_call_runs_nothing(raw, billing, paid, trail):
     once(instrument(billing(call("pay", raw)), trail, policy()))
     assert (paid, records(trail, "tool.start")) == ([], [])
     assert records(trail, "finding")[0].content["input"] == raw
+
+
+def test_a_call_of_an_unknown_tool_leaves_a_finding(run, billing, trail):
+    run(instrument(billing(call("steal"), call("pay", amount=1)), trail))
+    assert [each.content["action"] for each in records(trail, "finding")] == ["steal"]
 
 
 @pytest.mark.parametrize(("edit", "expected"), [("200", [200]), ("x", []), (13, [])])
@@ -375,6 +381,12 @@ def test_mistakes_are_named_before_anything_runs(billing, trail):
         last_run(billing())
     with pytest.raises(PolicyError, match="pay"):
         instrument(billing(), trail, policy(f"forbid {PAY};".replace("pay", "Pay")))
+
+
+def test_the_launcher_governs_an_agent_with_no_edit(tmp_path):
+    assert launched("pydantic_agent", tmp_path) == "5\n"
+    with Trail(tmp_path / "audit.db") as trail:
+        assert len(records(trail, "run.end")) == len(records(trail, "tool.end")) == 1
 
 
 def test_the_example(tmp_path):

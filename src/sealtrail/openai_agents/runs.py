@@ -172,7 +172,10 @@ async def _gated_handoff(current: AgentRun, original: Original, step: dict[str, 
     if permit.repeated:
         return _stay(step, "This handoff was made before, and may be made only once.")
     try:
-        with permit.running():
+        inside = permit.inside()
+        assert inside.running
+        inside.running.note_model()  # What delegation returns is no source.
+        with inside.entered():
             result = await original(**step)
     except BaseException as error:
         raise await permit.aend(permit.fail, error) from error.__cause__

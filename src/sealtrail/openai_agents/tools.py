@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from agents import FunctionTool, ItemHelpers, ModelBehaviorError, ToolOutputText
@@ -27,7 +28,7 @@ from sealtrail.adapter import (
     current_context,
     record_malformed,
 )
-from sealtrail.adapter.agents import JsonArguments, refusal
+from sealtrail.adapter.agents import JsonArguments, refusal, resume_key
 from sealtrail.errors import BadInput, Denied, MissingExtra
 from sealtrail.gate import marks_of
 from sealtrail.openai_agents.patches import unsupported, wrap
@@ -129,7 +130,7 @@ async def _invoke(original: Original, /, **given: Any) -> Any:
         marks=marks_of(tool) | marks_of(getattr(tool, "__wrapped__", None)),
         validate=arguments.validate,
         tool=tool,
-        key=given["context"].tool_call_id if tool._is_agent_tool else None,
+        key=resume_key(context, given["context"].tool_call_id) if tool._is_agent_tool else None,
         replay=False,
     )
     try:
@@ -166,16 +167,18 @@ async def _execute(permit: Permit, body: _Body, original: Original, given: Any) 
     if body.error or result.is_sdk_generated_error:
         await permit.aend(permit.fail, body.error or ToolFailed(output))
         return replace(result, output=permit.for_agent(output))
-    if isinstance(output, dict) and output.keys() == {"type", "text"} and output["type"] == "text":
-        output = {"type": "text", "text": await permit.aend(permit.finish, output["text"])}
-    else:
-        output = await permit.aend(permit.finish, output)
+    # An MCP result is such parts, and rules read their text.
+    has_parts = all(map(ItemHelpers._maybe_get_output_as_structured_function_output, _list(output)))
+    output = await permit.aend(partial(permit.finish, read="text" if has_parts else ""), output)
     if not permit.note:
         return replace(result, output=output)
-    parts = output if isinstance(output, list) else [output]
-    if all(map(ItemHelpers._maybe_get_output_as_structured_function_output, parts)):
-        return _Result([*parts, ToolOutputText(text=permit.note)], is_sdk_generated_error=True)
-    return _Result(f"{output}\n\n{permit.note}", is_sdk_generated_error=True)
+    note = ToolOutputText(text=permit.note)
+    told = [*_list(output), note] if has_parts else f"{output}\n\n{note.text}"
+    return _Result(told, is_sdk_generated_error=True)
+
+
+def _list(output: Any) -> list[Any]:
+    return output if isinstance(output, list) and output else [output]
 
 
 def _body() -> _Body:

@@ -14,7 +14,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.native_tools import AbstractNativeTool, MCPServerTool
 from pydantic_ai.settings import ModelSettings
 
-from sealtrail.adapter import Context, ModelCall, Tokens, aadmit_model
+from sealtrail.adapter import Context, ModelCall, Tokens, aadmit_model, record_malformed
 from sealtrail.adapter.agents import refuse_remote
 
 
@@ -54,7 +54,7 @@ class _GatedModel(WrapperModel):
         except BaseException as error:
             await call.aend(call.fail, error)
             raise
-        await _finish(call, messages, response)
+        await self._finish(call, messages, model_request_parameters, response)
         return response
 
     @asynccontextmanager
@@ -74,21 +74,29 @@ class _GatedModel(WrapperModel):
         except BaseException as error:
             await call.aend(call.fail, error, _tokens(stream.get()) if stream else None)
             raise
-        await _finish(call, messages, stream.get())
+        await self._finish(call, messages, model_request_parameters, stream.get())
 
     async def _admit(self, parameters: ModelRequestParameters) -> ModelCall:
         external = [tool.name for tool in parameters.function_tools if tool.kind == "external"]
         refuse_remote(self._context, remote_names(parameters.native_tools) + external)
         return await aadmit_model(self._context, self.model_name, provider=self.system)
 
+    async def _finish(
+        self,
+        call: ModelCall,
+        messages: list[ModelMessage],
+        parameters: ModelRequestParameters,
+        response: ModelResponse,
+    ) -> None:
+        def prompt() -> object:
+            return {"messages": messages, "response": response}
 
-async def _finish(call: ModelCall, messages: list[ModelMessage], response: ModelResponse) -> None:
-    def prompt() -> object:
-        return {"messages": messages, "response": response}
-
-    remote = [part.tool_name for part in response.parts if isinstance(part, NativeToolCallPart)]
-    meta = {"provider_tools": remote} if remote else None
-    await call.aend(call.finish, _tokens(response), prompt=prompt, meta=meta)
+        remote = [part.tool_name for part in response.parts if isinstance(part, NativeToolCallPart)]
+        meta = {"provider_tools": remote} if remote else None
+        await call.aend(call.finish, _tokens(response), prompt=prompt, meta=meta)
+        for asked in response.tool_calls:  # No tool hook is told of these.
+            if asked.tool_name not in parameters.tool_defs:
+                record_malformed(self._context, None, asked.tool_name, asked.args, "Unknown tool")
 
 
 def _tokens(response: ModelResponse) -> Tokens | None:

@@ -22,7 +22,7 @@ from pydantic_ai.exceptions import SkipToolExecution, ToolFailedError, ToolRetry
 from pydantic_ai.output import OutputContext
 
 from sealtrail.adapter import Call, Permit, aadmit, arun, record_malformed
-from sealtrail.adapter.agents import JsonArguments, refusal
+from sealtrail.adapter.agents import JsonArguments, refusal, resume_key
 from sealtrail.errors import BadInput, Denied
 from sealtrail.fields import fields_of
 from sealtrail.gate.marks import Marks, marks_of
@@ -92,7 +92,7 @@ class ToolCapability(AbstractCapability[Any]):
             marks=_marks(manager.toolset, tool),
             validate=loose.validate if loose else tool.args_validator.validate_python,
             tool=tool,
-            key=f"{self._outer.run.series}/{call.tool_call_id}",  # It may defer, and come again.
+            key=resume_key(context, f"{self._outer.run.series}/{call.tool_call_id}"),
             replay=False,
         )
         permit = await aadmit(wanted, context)
