@@ -10,13 +10,12 @@ from typing import Any
 from sealtrail.gate import Request
 from sealtrail.gate.approvals import states
 from sealtrail.gate.approvals.requests import request_of
-from sealtrail.jsondata import mapping
 from sealtrail.trail import Record, Trail
 from sealtrail.trail.calls import ENDS, key_of, status_of
 from sealtrail.views.decisions import DecisionInfo, describe_decision
 from sealtrail.views.model import Page, ends_wait, expiry_of, word
 from sealtrail.views.records import Selection, list_records
-from sealtrail.views.words import grounds, line
+from sealtrail.views.words import changes, grounds
 
 _CLOCKS_DIFFER = timedelta(hours=1)
 _BATCH = 64
@@ -55,15 +54,12 @@ class ApprovalInfo:
     def story(self) -> str:
         """Who approved, and what became of the call, in a sentence or two."""
         approvals = [answer for answer in self.answers if answer.outcome == "allow"]
-        edits: dict[str, Any] = {}
-        for answer in approvals:
-            edits |= mapping(mapping(answer.content).get("args"))
         people = ", ".join(word(answer.meta, "by") or "someone" for answer in approvals)
         sequel = _SEQUELS[self.status].format(
             by=(self.answers and word(self.answers[-1].meta, "by")) or "someone",
             grounds=self.decision and grounds(self.decision.policy, self.decision.reason),
         )
-        changed = f", with {line(edits)}" if edits else ""
+        changed = f", with {edits}" if (edits := changes(approvals)) else ""
         return f"Approved by {people}{changed}. {sequel}" if approvals else sequel
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sealtrail.gate.policies import PUBLISHED
+from sealtrail.gate.policies import publications
 from sealtrail.trail import Record, Trail
 from sealtrail.views.model import Page, page_of, word
 
@@ -13,10 +13,9 @@ def policy_record(trail: Trail, digest: str) -> Record | None:
     return next((each for each in found if each.meta.get("policy_digest") == digest), None)
 
 
-def publications(trail: Trail) -> list[Record]:
-    """The `policy.publish` record that is in force for each name."""
-    with trail.snapshot() as snapshot:
-        return [snapshot.record(row["index"]) for _, row in sorted(snapshot.state.items(PUBLISHED))]
+def in_force(trail: Trail) -> list[Record]:
+    """The latest `policy.publish` record of each name."""
+    return [trail.get(each.index) for each in publications(trail)]
 
 
 def policies_of_run(trail: Trail, run: str, limit: int) -> Page[Record]:

@@ -98,10 +98,19 @@ def grounds(policy: str | None, reason: str | None) -> str:
     return f"[{policy}] {reason or ''}".rstrip()
 
 
+def changes(answers: list[Record], limit: int = 240) -> str:
+    """What these answers edited. A trail may keep only the arguments' names."""
+    values: dict[str, Any] = {}
+    for answer in answers:
+        values |= mapping(mapping(answer.content).get("args"))
+    names = {name: None for answer in answers for name in texts(answer.meta, "edited")}
+    return line(values, limit) if values or not names else f"a new {', '.join(names)}"
+
+
 def answer_note(answer: Record, limit: int = 240) -> str:
     """An answer's roles, the arguments that it changed, and its author's note."""
     content, roles = mapping(answer.content), ", ".join(texts(answer.meta, "roles"))
-    edits = line(mapping(content.get("args")), limit)
+    edits = changes([answer], limit)
     note = line(word(content, "reason") or absence(answer) or "", limit)
     parts = roles and f"as {roles}", edits and f"with {edits}", note
     return " · ".join(filter(None, parts))

@@ -17,10 +17,6 @@ ROOM = 16_000
 """Bytes of all the fields together. A form may triple them, and must fit in a request."""
 
 
-def is_partly_hidden(request: Request, name: str) -> bool:
-    return any(f"{path}.".startswith((f"{name}.", f"{name}[")) for path in request.hidden)
-
-
 def fields_of(request: Request) -> dict[str, str]:
     """The arguments that a form can show whole, and send back unharmed, by name."""
     fields, room = {}, ROOM
@@ -29,7 +25,7 @@ def fields_of(request: Request) -> dict[str, str]:
         text = _as_typed(value)
         plain = visible(text, keep_lines=True) == text and visible(name) == name
         size = len(f"{name}{text}".encode()) + text.count("\n") + len(PREFIX)
-        if plain and size <= room and not is_partly_hidden(request, name):
+        if plain and size <= room and name not in request.hidden:
             fields[name], room = text, room - size
     return fields
 

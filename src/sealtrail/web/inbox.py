@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from sealtrail import gate
 from sealtrail.errors import BadInput, SealtrailError
+from sealtrail.gate.approvals.requests import find, with_details
 from sealtrail.text import visible
 from sealtrail.trail import Trail
 from sealtrail.views.approvals import (
@@ -38,7 +39,6 @@ class Card:
     """Why this person's approval would not count."""
     can_reject: bool
     fields: dict[str, str]
-    partly_hidden: list[str]
 
 
 def approvals(visit: Visit) -> Show:
@@ -50,8 +50,8 @@ def approvals(visit: Visit) -> Show:
         if rule:
             raise BadInput("For past calls under a rule, filter the decisions.")
         before = visit.index("before")
-        page = list_approvals(trail, actor=agent, name=tool, limit=PAST_ROWS, before=before)
-        return Show("approvals.html", {**shown, "page": page})
+        past = list_approvals(trail, actor=agent, name=tool, limit=PAST_ROWS, before=before)
+        return Show("approvals.html", {**shown, "page": past})
 
     def refusal(request: gate.Request, approved: bool) -> str | None:
         return request.refusal(person.name, person.roles, approved=approved)
@@ -64,15 +64,13 @@ def approvals(visit: Visit) -> Show:
     start = visit.index("start") or 0
     rows = [row for row in open_rows(trail) if row.index >= start]
     found = list(islice(filter(wanted, requests_of(trail, rows)), REQUESTS + 1))
+    page = found[:REQUESTS]
+    # Only those who may answer see what the trail holds as pseudonyms.
+    mine = [] if read_only else [each for each in page if not refusal(each, False)]
+    detailed = {each.id: each for each in with_details(trail, mine)}
     shown["cards"] = [
-        Card(
-            request,
-            refusal(request, True),
-            not refusal(request, False),
-            editing.fields_of(request),
-            [name for name in request.args or () if editing.is_partly_hidden(request, name)],
-        )
-        for request in found[:REQUESTS]
+        Card(each, refusal(each, True), each.id in detailed, editing.fields_of(each))
+        for each in (detailed.get(request.id, request) for request in page)
     ]
     shown["onward"] = {"start": found[-1].index} if len(found) > REQUESTS else None
     answered = visit.index("answered")
@@ -106,11 +104,7 @@ def _answer(visit: Visit, approved: bool) -> Response:
     trail, form = visit.trail, visit.request.state.form
     edited = [name for name in form if name.startswith(editing.PREFIX)]
     person, request_id = acting(visit, "reason", *edited), visit.request.path_params["id"]
-    edits = {}
-    if approved and edited:  # If it no longer waits, the gate says why.
-        rows = [row for row in open_rows(trail) if row.id == request_id.strip().lower()]
-        for request in requests_of(trail, rows):
-            edits = editing.edits_in(form, request)
+    edits = editing.edits_in(form, find(trail, request_id)) if approved and edited else {}
     request = gate.answer(
         trail,
         request_id,

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from sealtrail import views
 from sealtrail.errors import PolicyError
 from sealtrail.policy import Policy
-from sealtrail.views.policies import policy_record, publications
+from sealtrail.views.policies import in_force, policy_record
 from sealtrail.web.site import Show, Visit
 
 ROWS = 25
@@ -18,7 +18,7 @@ ROWS = 25
 def listing(visit: Visit) -> Show:
     wanted = views.Selection(("policy", "policy.publish"))
     page = views.list_records(visit.trail, wanted, limit=ROWS, before=visit.index("before"))
-    return Show("policies.html", {"page": page, "published": publications(visit.trail)})
+    return Show("policies.html", {"page": page, "published": in_force(visit.trail)})
 
 
 def policy(visit: Visit) -> Show:
@@ -28,7 +28,7 @@ def policy(visit: Visit) -> Show:
     matched: dict[str, dict[str, int]] = {}
     for (rule, outcome), times in sorted(trail.rule_totals().items()):
         matched.setdefault(rule, {})[outcome] = times
-    published = [each for each in publications(trail) if each.meta.get("policy_digest") == digest]
+    published = [each for each in in_force(trail) if each.meta.get("policy_digest") == digest]
     parts = _parts(record.content if isinstance(record.content, str) else "")
     shown = {"record": record, "parts": parts, "matched": matched, "published": published}
     return Show("policy.html", shown)
