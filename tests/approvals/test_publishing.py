@@ -145,3 +145,30 @@ def test_a_bad_file_changes_nothing(path, tmp_path, text):
         done = sealtrail("policy", "publish", path, file)
         assert (done.returncode, "Nothing was published" in done.stderr) == (1, True)
         assert trail.size == size
+
+
+def test_no_erasure_takes_the_policy_in_force(trail):
+    first = trail.get(put(trail, "// Ask Ann Lee\n")).about
+    payer(follower(trail))(1, "Ann Lee")
+    trail.erase(text="Ann Lee")
+    trail.erase(older_than="2999-01-01")
+    with pytest.raises(BadInput, match="Publish another"):
+        trail.erase(first)
+    assert allowed(payer(follower(trail)), 1)
+    put(trail)
+    trail.erase(first)
+    put(trail, "// Ask Ann Lee\n")
+    assert "Ann Lee" in follower(trail).policy.text
+
+
+def test_a_changed_file_is_not_reloaded_and_is_told_of_once(path, tmp_path, caplog):
+    (file := tmp_path / "policy.cedar").write_text(ALLOW)
+    with Trail(path) as trail:
+        tools = [payer(Gate(trail, file)) for _ in range(2)]
+        file.write_bytes(ALLOW.replace("\n", "\r\n").encode())
+        assert all(allowed(pay, 50) for pay in tools * 10)
+        assert "changed on disk" not in caplog.text
+        file.write_text(ALLOW + SMALL)
+        until(lambda: allowed(tools[0], 50) and "changed on disk" in caplog.text)
+        assert all(allowed(pay, 50) for pay in tools * 10)
+    assert caplog.text.count("changed on disk") == 1

@@ -36,13 +36,13 @@ def terminal(trail, location):
     screen, line = pty.openpty()
     workers = []
 
-    def start(calls=1):
-        workers.append(start_python(PROMPTED, location, calls, stdin=line, stderr=line))
+    def start(calls=1, program=PROMPTED):
+        workers.append(start_python(program, location, calls, stdin=line, stderr=line))
         return workers[-1]
 
-    def prompt():
+    def prompt(end=b"[y/N] "):
         shown = b""
-        while not shown.endswith(b"[y/N] "):
+        while not shown.endswith(end):
             shown += os.read(screen, 4096)
         return shown.decode()
 
@@ -75,6 +75,30 @@ def test_a_prompt_is_taken_down_when_answered_elsewhere(trail, terminal):
     assert "no longer open" in prompt()
     press(b"y\n")
     assert worker.communicate()[0] == "lead rejected the request\npaid\n"
+
+
+WITH_ROLES = """
+    import functools, sys
+    from sealtrail import Gate
+    from sealtrail.gate import ask_in_terminal
+    from sealtrail.policy import Policy
+
+    rule = "permit (principal, action, resource);"
+    policy = Policy(f'{rule} @approve("finance") @quorum("3") {rule}')
+    approver = functools.partial(ask_in_terminal, by="ann", roles=["finance"])
+    Gate(sys.argv[1], policy, approver=approver).guard(lambda: print("paid"), name="pay")()
+"""
+
+
+def test_the_terminal_answers_once_for_its_role(trail, terminal):
+    start, prompt, press = terminal
+    worker = start(program=WITH_ROLES)
+    assert "needs: 3 approvals from finance" in prompt()
+    press(b"y\n")
+    assert "[y/N]" not in prompt(b"goes on waiting.\r\n")
+    for name in ("bob", "cy"):
+        answer(trail, requests(trail)[0].id, True, by=name, roles=["finance"])
+    assert worker.communicate()[0] == "paid\n"
 
 
 def test_with_no_terminal_it_denies(location):

@@ -73,7 +73,7 @@ def publish(
             fail("\n".join([*lines, "Nothing was published."]), 1)
         counts = dict.fromkeys(("same", "changed", "unjudged"), 0)
         changed: deque[Replayed] = deque(maxlen=_LISTED)
-        for call in (c for c in authoring.replay(trail, policy, zone) if c.index >= start):
+        for call in authoring.replay(trail, policy, zone, start):
             sort = "unjudged" if not call.now else "same" if call.now == call.was else "changed"
             counts[sort] += 1
             if sort == "changed":

@@ -102,19 +102,17 @@ class Waiter:
         earlier: StoredRequest | None,
         *,
         editable: bool,
-        call: Call | None = None,
+        call: Call,
     ) -> StoredRequest:
         """Open a request for `call` as it now is, with an `earlier` one's edits and approvals."""
         if earlier:
             states.close(self.trail, tx, earlier, "withdrawn")
             draft.meta["replaces"] = earlier.id
         self._hold(new_id())
-        hidden, details = (
-            card_of(call, draft, self.trail.capture) if call else (draft.meta["hidden"], {})
-        )
+        hidden, details = card_of(call, draft, self.trail.capture)
         draft.meta["hidden"] = hidden
-        if self.call.receiver is not None:
-            draft.meta["object"] = type(self.call.receiver).__name__
+        if call.receiver is not None:
+            draft.meta["object"] = type(call.receiver).__name__
         expires = tx.now + int(self._timeout * 1e6)
         draft.meta.update(request=self.id, digest=self._digest, expires_us=expires)
         run = self.call.run
