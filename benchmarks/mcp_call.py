@@ -1,7 +1,8 @@
 """Print the median time of a tool call from the official MCP client to the official server.
 
 `governed` is through `sealtrail mcp`. `pinned` has a rule on `context.tool.changed` too, so the
-tools are listed before each call. The three take turns, call by call.
+tools are listed before each call. The three take turns, call by call. `session` is a call
+in a session of its own, as CrewAI makes it, with the start of the server and of the proxy.
 """
 
 import asyncio
@@ -38,9 +39,12 @@ async def measure(folder, calls):
         commands[name] = [sys.executable, *proxy, "--", *server]
     environment = {**os.environ, "SEALTRAIL_HOME": str(folder / "home")}
     sessions, times = {}, {name: [] for name in commands}
+    processes = {
+        name: StdioServerParameters(command=program, args=words, env=environment)
+        for name, (program, *words) in commands.items()
+    }
     async with AsyncExitStack() as stack:
-        for name, (program, *words) in commands.items():
-            process = StdioServerParameters(command=program, args=words, env=environment)
+        for name, process in processes.items():
             streams = await stack.enter_async_context(stdio_client(process))
             sessions[name] = await stack.enter_async_context(ClientSession(*streams))
             await sessions[name].initialize()
@@ -50,7 +54,20 @@ async def measure(folder, calls):
                 result = await session.call_tool("refund", {"order": f"A-{n}", "amount": 19.99})
                 times[name].append(time.perf_counter() - began)
                 assert not result.isError, result
-    return {f"{name}_us": round(statistics.median(t[WARM_UP:]) * 1e6) for name, t in times.items()}
+    figures = {f"{n}_us": round(statistics.median(t[WARM_UP:]) * 1e6) for n, t in times.items()}
+    for name in ("bare", "governed"):
+        taken = [await alone(processes[name]) for _ in range(1 + calls // 100)]
+        figures[f"{name}_session_ms"] = round(statistics.median(taken) * 1e3)
+    return figures
+
+
+async def alone(process):
+    began = time.perf_counter()
+    async with stdio_client(process) as streams, ClientSession(*streams) as session:
+        await session.initialize()
+        result = await session.call_tool("refund", {"order": "A-0", "amount": 19.99})
+    assert not result.isError, result
+    return time.perf_counter() - began
 
 
 def main(calls=500):

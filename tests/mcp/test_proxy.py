@@ -251,9 +251,10 @@ def test_masks_and_the_signing_key_apply_to_every_way_that_a_result_arrives(conn
         seen = json.dumps(client.ask(request))
         assert ("Mail" in seen, address in seen) == (True, False), seen
     answer_with(result=text(f"It is {key}"))
-    [part] = client.ask(call(1, "unmasked"))["result"]["content"]
-    assert part["text"].startswith("It is")
-    assert key[-20:] not in part["text"]
+    for request in (call(1, "unmasked"), {**ping(1), "method": "resources/read"}):
+        [part] = client.ask(request)["result"]["content"]
+        assert part["text"].startswith("It is")
+        assert key[-20:] not in part["text"]
 
 
 def test_a_published_policy_applies_from_the_next_call(connect, book):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
+import select
 import shutil
+import stat
 import subprocess
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
@@ -24,35 +26,64 @@ _TO_DIE = 1.0  # Seconds.
 
 
 class Pipe:
-    """Threads do the waiting: unlike the event loop, they can wait on any kind of file."""
+    """Threads do the waiting that the event loop cannot: on a file, on Windows, on a slow reader.
+
+    Handing a message to a thread costs more than all else that is done with it, so most skip that.
+    """
 
     def __init__(self, source: IO[bytes], sink: IO[bytes]) -> None:
         self._source, self._sink = source, sink
+        self._polls_source, self._polls_sink = _can_poll(source), _can_poll(sink)
         self._outbox: SimpleQueue[bytes | Future[None] | None] = SimpleQueue()
+        self._queued = self._written = 0  # Messages. Each count has one thread that changes it.
         self._backlog, self._patient = 0, True
         threading.Thread(target=self._write, name="sealtrail-write", daemon=True).start()
 
     async def read(self, take: Callable[[bytes | Oversized], Awaitable[None]]) -> None:
         """Hand over each line, one at a time, until the other side closes."""
-        loop = asyncio.get_running_loop()
-        arrived: asyncio.Queue[bytes | Oversized | None] = asyncio.Queue()
-        room = threading.Semaphore(2)
+        line = _Line()
+        while chunk := await self._next_chunk():
+            *ended, rest = chunk.split(b"\n")
+            for number, piece in enumerate(ended):
+                if number:
+                    await asyncio.sleep(0)  # Those before it get their turn.
+                line.add(piece)
+                await take(line.end())
+            line.add(rest)
+        await take(line.end())
 
-        def pump() -> None:
+    async def _next_chunk(self) -> bytes:
+        loop, source = asyncio.get_running_loop(), self._source.fileno()
+        arrived: asyncio.Future[bytes] = loop.create_future()
+
+        def hand_over(chunk: bytes) -> None:
+            if not arrived.done():
+                arrived.set_result(chunk)
+
+        def in_thread() -> None:
             with suppress(RuntimeError):  # The loop has closed.
-                with suppress(OSError):
-                    for line in _lines(self._source):
-                        room.acquire()
-                        loop.call_soon_threadsafe(arrived.put_nowait, line)
-                loop.call_soon_threadsafe(arrived.put_nowait, None)
+                loop.call_soon_threadsafe(hand_over, _read(source))
 
-        threading.Thread(target=pump, name="sealtrail-read", daemon=True).start()
-        while (line := await arrived.get()) is not None:
-            await take(line)
-            room.release()
+        if not self._polls_source:
+            threading.Thread(target=in_thread, name="sealtrail-read", daemon=True).start()
+            return await arrived
+
+        def when_ready() -> None:
+            loop.remove_reader(source)
+            hand_over(_read(source))
+
+        loop.add_reader(source, when_ready)
+        return await arrived
 
     def post(self, data: bytes) -> None:
+        idle = self._polls_sink and self._queued == self._written
+        # That much goes into a pipe that is ready for it whole, and without waiting.
+        if idle and len(data) < select.PIPE_BUF and select.select([], [self._sink], [], 0)[1]:
+            with suppress(OSError):  # The reader finds out that the other side left.
+                os.write(self._sink.fileno(), data + b"\n")
+            return
         self._backlog += len(data)
+        self._queued += 1
         self._outbox.put(data)
 
     async def send(self, data: bytes) -> None:
@@ -71,6 +102,7 @@ class Pipe:
         self._patient = False
 
     def close(self) -> None:
+        self._polls_sink = False
         self._outbox.put(None)
 
     def _write(self) -> None:
@@ -86,17 +118,37 @@ class Pipe:
                 else:
                     self._sink.write(item + b"\n")
                     self._sink.flush()
+            self._written += 1
 
 
-def _lines(source: IO[bytes]) -> Iterator[bytes | Oversized]:
-    while line := source.readline(MAX_BYTES + 1):
-        if len(line) <= MAX_BYTES or line.endswith(b"\n"):
-            yield line
-            continue
-        first, line = line[:_END_BYTES], line[-_END_BYTES:]
-        while not line.endswith(b"\n") and (more := source.readline(2**16)):
-            line = (line + more)[-_END_BYTES:]
-        yield Oversized(first + line)
+class _Line:
+    """One that is being read. Past the limit, only its two ends are kept."""
+
+    def __init__(self) -> None:
+        self._kept, self._too_long = bytearray(), False
+
+    def add(self, piece: bytes) -> None:
+        self._kept += piece
+        self._too_long |= len(self._kept) > MAX_BYTES
+        if self._too_long:
+            del self._kept[_END_BYTES:-_END_BYTES]
+
+    def end(self) -> bytes | Oversized:
+        kept, too_long = bytes(self._kept), self._too_long
+        self._kept, self._too_long = bytearray(), False
+        return Oversized(kept) if too_long else kept
+
+
+def _can_poll(file: IO[bytes]) -> bool:
+    mode = os.fstat(file.fileno()).st_mode
+    return os.name == "posix" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
+
+
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, 2**16)
+    except OSError:
+        return b""
 
 
 def own_streams() -> Pipe:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sealtrail.adapter import FrameworkRun, Permit
 from sealtrail.adapter.schemas import Unclear
-from sealtrail.capture import mask
+from sealtrail.capture import mask, without_secrets
 from sealtrail.errors import SealtrailError
 from sealtrail.jsondata import mapping
 from sealtrail.mcp import stateless, wire
@@ -63,7 +63,7 @@ class Proxy:
                 if wire.is_broken(data):
                     await self.lose(wire.answered_by(data), "The server's answer cannot be read")
             elif "method" in message:
-                seen = await self._hear(message)
+                seen = self._without_key(await self._hear(message))
                 await self._client.send(data if seen is message else wire.encode(**seen))
             elif self.awaits(message.get("id")):
                 await self._answer(self._open.pop(str(message["id"])), message, data)
@@ -143,7 +143,13 @@ class Proxy:
         """For the result of a call that was not judged here: as under any rule of the policy."""
         policy = self._gate.policy if self._gate.enforces else None
         masks = {rule.mask for rule in policy.rules if rule.mask} if policy else set()
+        value = self._without_key(value)
         return mask(value, personal="personal" in masks) if masks else value
+
+    def _without_key(self, value: Any) -> Any:
+        """Resources, prompts and a server's own requests reach a model too."""
+        keys = self._gate.signing_keys()
+        return without_secrets(value, keys) if keys else value
 
     async def _answer(self, request: Request, answer: Message, data: bytes) -> None:
         result = mapping(answer.get("result"))
@@ -154,7 +160,8 @@ class Proxy:
                 request.own.set_result(answer)
             return
         try:
-            if (seen := await self._outcomes.hear(request, answer)) is not answer:
+            seen = await self._outcomes.hear(request, answer)
+            if (seen := seen if request.permit else self._without_key(seen)) is not answer:
                 data = wire.encode(**seen)
             if request.method == "initialize" and result:
                 self.version = result.get("protocolVersion")

@@ -51,6 +51,14 @@ def chosen_policy(file: str | None, published: str | None) -> Policy | Published
     return Policy.published(published or "") if file is None else Policy.load(file)
 
 
+def given_metadata(pairs: list[str] | None) -> dict[str, str]:
+    if not pairs:  # Some clients start the proxy for each call, so what it imports counts.
+        return {}
+    from sealtrail.views import parse_metadata
+
+    return parse_metadata(pairs)
+
+
 @app.command()
 def mcp(
     location: TrailArgument,
@@ -79,14 +87,13 @@ def mcp(
     from sealtrail.gate import Gate
     from sealtrail.mcp.session import is_url, serve
     from sealtrail.trail import Trail
-    from sealtrail.views import parse_metadata
 
     if url and server:
         raise BadInput("Give either --url or a command, not both.")
     if server and is_url(server[0]) and len(server) > 1:
         raise BadInput("Nothing follows the server's URL. Put the options before the --.")
     target = server[0] if server and is_url(server[0]) else url or server or []
-    facts = parse_metadata(metadata or ())
+    facts = given_metadata(metadata)
     headers = parse_headers(header)
     options: dict[str, Any] = {"timezone": timezone} if timezone else {}
     with Trail(location, capture.lower()) as trail:

@@ -20,6 +20,7 @@ from sealtrail.cli.commands.mcp import (
     Timezone,
     Webhook,
     chosen_policy,
+    given_metadata,
 )
 from sealtrail.cli.common import TrailArgument, argument, flag, option
 
@@ -48,7 +49,6 @@ def run(
     from sealtrail.launcher.parent import launch
     from sealtrail.launcher.settings import Settings
     from sealtrail.policy import Policy
-    from sealtrail.views import parse_metadata
 
     chosen = chosen_policy(policy, published)
     gate: dict[str, Any] = {"timezone": timezone} if timezone else {}
@@ -58,7 +58,7 @@ def run(
         published if policy is None else _absolute(policy),
         capture.lower(),
         gate={"approval_timeout": approval_timeout, "webhook": webhook, "shadow": shadow, **gate},
-        run={"name": name, "metadata": parse_metadata(metadata or ()), "prompts": prompts},
+        run={"name": name, "metadata": given_metadata(metadata), "prompts": prompts},
     )
     status = launch(settings, command or [], ignore or [])
     if status < 0:  # End as the command did: a shell tells a signal from an exit code.

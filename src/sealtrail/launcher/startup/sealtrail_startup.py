@@ -177,11 +177,13 @@ def _pass_on(added: Mapping[str, str]) -> None:
     def start(process: Any, *args: Any, **options: Any) -> None:
         if len(args) <= _ENV_POSITION:
             given = options.get("env")
-            options["env"] = environment(os.environ if given is None else given, added)
+            variables = environment(os.environ if given is None else given, added)
+            if given is not None or variables != os.environ:
+                options["env"] = variables
             command = args[0] if args else options.get("args")
             if isinstance(command, (list, tuple)):
                 words = [os.fsdecode(word) for word in command]
-                if option := blinding_option(words, options["env"]):
+                if option := blinding_option(words, variables):
                     notice = f"sealtrail cannot govern a Python that is started with {option}.\n"
                     os.write(2, notice.encode())
         original(process, *args, **options)
