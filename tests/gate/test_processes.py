@@ -100,6 +100,14 @@ def test_a_restarted_worker_adopts_the_request_and_its_answer(trail, worker, giv
     assert kinds(trail).count("approval.request") == 1
 
 
+def test_a_restarted_worker_adopts_an_edit(trail, worker):
+    killed = worker()
+    [request] = requests(trail)
+    killed.kill()
+    answer(trail, request.id, True, args={"amount": 100})
+    assert payer(gate_with(trail, APPROVE))(500) == "paid 100"
+
+
 def test_an_orphaned_approval_serves_one_identical_call_and_no_other(trail, worker):
     killed = worker("password=first")
     [request] = requests(trail)

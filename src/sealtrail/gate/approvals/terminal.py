@@ -70,7 +70,8 @@ def describe(request: Request) -> str:
         lines.append("  The arguments were erased or withheld.")
     elif request.hidden or request.cut or request.redacted:
         how = " and ".join(word for word in ("redacted", "cut") if getattr(request, word))
-        lines.append(f"  NOT SHOWN WHOLE{how and f' ({how})'}: {', '.join(request.hidden)}")
+        how = f" ({how})" if how and not request.left_out else ""
+        lines.append(f"  NOT SHOWN WHOLE{how}: {', '.join(request.hidden)}")
     if request.left_out:
         lines.append(f"  LEFT OUT: {', '.join(request.left_out)}")
     return "\n".join(map(visible, lines))
