@@ -103,9 +103,8 @@ def main():
         with Trail(f"{folder}/audit.db") as trail:
             plain = measure(trail, ALL, 1000)
             short, long = (measure(trail, ALL + RULES, calls) for calls in (10, 1000))
-            print(
-                "| µs | no such rule | after 10 calls | after 1,000 | ratio |\n|---|--:|--:|--:|--:|"
-            )
+            print("| µs | no such rule | after 10 calls | after 1,000 | ratio |")
+            print("|---|--:|--:|--:|--:|")
             for name, few in short.items():
                 many = long[name]
                 print(

@@ -32,6 +32,8 @@ def test_it_tells_the_whole_story(demo):
         "BLOCKED",
         "answers yes itself",
         "APPROVED",
+        "our bank has changed",
+        "was read only in `read_email.body`",
         "INTACT",
         "TAMPERED",
     ]
@@ -40,7 +42,9 @@ def test_it_tells_the_whole_story(demo):
     assert sorted(os.listdir("out")) == ["audit.db", "policy.cedar"]
     with Trail("out/audit.db") as trail:
         assert trail.verify()
-        assert [record.name for record in trail.query(kind="tool.start")] == ["refund", "refund"]
+        started = [record.name for record in trail.query(kind="tool.start")]
+        assert started == ["refund", "refund", "read_email", "find_supplier", "pay"]
+        assert next(trail.query(kind="tool.start", name="pay")).content["iban"].startswith("DE")
 
 
 def test_a_second_run_follows_the_edited_policy(demo, tmp_path):

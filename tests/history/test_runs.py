@@ -66,7 +66,7 @@ def test_a_request_says_why(path):
 
 def test_a_key_that_may_be_data_is_not_sealed(desk):
     with desk.trail.run():
-        desk.tool("accounts", lambda: {"Alice": {"DE8937040044": {"iban": EVIL}}})()
+        desk.tool("accounts", lambda: {"Alice": {"room_1234": {"iban": EVIL}}})()
         assert desk.gate.check("agent", "pay", {"iban": EVIL}).why[0].count("accounts.*.*.iban")
 
 
@@ -308,9 +308,35 @@ def test_a_forgotten_earlier_call_denies(path, monkeypatch):
 
 
 def test_a_result_that_cannot_be_read_is_forgotten(desk):
-    endless = {"iban": KNOWN, "total": 9}
-    endless["again"] = [endless, endless]
+    deep = {"total": 9}
+    for _ in range(100):
+        deep = {"total": 9, "more": deep}
     with desk.trail.run():
         desk.look_up("A", total=5)
-        desk.tool("look_up", lambda order: endless)("A")
+        desk.tool("look_up", lambda order: deep)("A")
         assert not desk.refunds("A", 1)
+
+
+def test_a_value_that_holds_itself_is_read_once(desk):
+    endless = {"iban": KNOWN}
+    endless["again"] = [endless, endless]
+    with desk.trail.run():
+        desk.tool("find_supplier", lambda: endless)()
+        assert desk.pays(KNOWN)
+
+
+@pytest.mark.parametrize("test", ['context.called.contains("{}")', "context.earlier has {}"])
+def test_a_misspelt_earlier_tool_denies(path, test):
+    rule = f'forbid (principal, action, resource == Tool::"send_email") when {{ {test} }};'
+    rule = rule.replace("{}", "read_payrol")
+    desk = Desk(Trail(path), ALL + rule)
+    with desk.trail.run():
+        assert desk.mails()
+        desk.read_payroll()
+        with pytest.raises(Denied, match=r"Near miss.*read_payrol"):
+            desk.send_email("ann@example.com")
+        assert desk.pays(EVIL)
+    desk = Desk(desk.trail, f"{ALL} @exact {rule}")
+    with desk.trail.run():
+        desk.read_payroll()
+        assert desk.mails()

@@ -4,7 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -39,6 +39,11 @@ with desk.trail.run(inputs={"request": f"Pay {OURS} with password=hunter2hunter2
 def first_part(location, capture="full", end="paused"):
     command = [sys.executable, "-c", FIRST_PART, str(location), capture, end]
     subprocess.run(command, check=True, cwd=Path(__file__).parent.parent)
+
+
+def edit(path, statement):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(statement)
 
 
 @contextmanager
@@ -93,7 +98,29 @@ def test_the_same_process_forgets_nothing(path, capture):
         assert not desk.pays(KNOWN)
 
 
-def test_an_erased_or_deleted_argument_cannot_come_back_as_an_echo(path):
+@pytest.mark.parametrize("is_held", [True, False])
+def test_the_input_that_resumes_a_series_is_the_users(path, is_held):
+    desk = Desk(Trail(path))
+    with part(desk):
+        desk.read_email()
+        desk.find_supplier(EVIL)
+    if not is_held:
+        runs._paused.clear()
+    with desk.trail.run(inputs={"request": f"Yes, {EVIL} is right."}) as run:
+        Series(run, "work")
+        assert desk.pays(EVIL)
+
+
+def test_a_call_that_was_moved_out_of_the_series_is_missed(path):
+    first_part(path)
+    edit(path, "update records set run = 'other' where name = 'add_supplier'")
+    desk = Desk(Trail(path))
+    with part(desk):
+        desk.find_supplier("the new one", iban=EVIL)
+        assert not desk.pays(EVIL)
+
+
+def test_an_erased_argument_cannot_come_back_as_an_echo(path):
     first_part(path)
     desk = Desk(Trail(path))
     desk.trail.erase(next(desk.trail.query(kind="tool.start", name="add_supplier")).index)
@@ -104,14 +131,7 @@ def test_an_erased_or_deleted_argument_cannot_come_back_as_an_echo(path):
 
 def test_a_forged_result_is_refused(path):
     first_part(path)
-    with sqlite3.connect(path) as db:
-        for (trigger,) in db.execute(
-            "select name from sqlite_master where type = 'trigger'"
-        ).fetchall():
-            db.execute(f"drop trigger {trigger}")
-        edit = "update records set body = cast(replace(cast(body as text), ?, ?) as blob)"
-        db.execute(edit, (KNOWN, EVIL))
-    db.close()
+    edit(path, f"update records set body = cast(replace(body, '{KNOWN}', '{EVIL}') as blob)")
     desk = Desk(Trail(path))
     with part(desk), pytest.raises(Tampered):
         desk.pay(EVIL)

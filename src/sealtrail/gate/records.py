@@ -5,16 +5,11 @@ from __future__ import annotations
 from datetime import timezone
 from typing import Any
 
-from sealtrail.capture import plain
-from sealtrail.fields import excluded_fields, fields_of
 from sealtrail.gate.accounts import series_name, series_of
 from sealtrail.gate.call import Call
 from sealtrail.gate.decision import Decision
 from sealtrail.gate.facts import Facts
 from sealtrail.trail import Draft
-
-_HIDDEN_NAMES = 100
-_HIDDEN_DEPTH = 32
 
 
 def start(facts: Facts, *, decided: bool) -> Draft:
@@ -45,13 +40,9 @@ def decision(facts: Facts, decided: Decision, *, holds_args: bool) -> Draft:
 
 
 def request(facts: Facts, decided: Decision) -> Draft:
-    """It shows the redacted arguments in every capture mode, and names those not shown whole."""
+    """It shows the redacted arguments in every capture mode. `Waiter.file` flags what it hides."""
     call, trail = facts.call, facts.gate.log
-    capture, args = trail.capture.full(), dict(call.args)
-    shown = capture.clean(args)
-    shown = shown if isinstance(shown, dict) else {}
-    hidden = [str(name) for name in args if not _is_whole(args[name], shown.get(name, ...))]
-    meta = {**_meta(facts, decided), "hidden": hidden[:_HIDDEN_NAMES]}
+    capture, args, meta = trail.capture.full(), dict(call.args), _meta(facts, decided)
     return trail.draft(
         "approval.request", args, meta=meta, capture=capture, outcome="approve", **call.links
     )
@@ -109,21 +100,3 @@ def _policy_inputs(call: Call) -> dict[str, Any]:
 def _arguments(call: Call) -> object:
     """An unnamed task's name is free text, so it goes where erasure reaches."""
     return call.args if call.label == call.name else {**call.args, "name": call.name}
-
-
-def _is_whole(value: object, shown: object) -> bool:
-    return shown == plain(value) and not _hides_part(value, set(), _HIDDEN_DEPTH)
-
-
-def _hides_part(value: Any, seen: set[int], depth: int) -> bool:
-    """Whether a value holds something that its recorded form leaves out."""
-    if isinstance(value, str | int | float | bytes) or value is None or id(value) in seen:
-        return False
-    if not depth or hasattr(value, "get_secret_value") or excluded_fields(value):
-        return True
-    seen.add(id(value))
-    if (fields := fields_of(value)) is not None:
-        return any(_hides_part(part, seen, depth - 1) for part in fields.values())
-    if isinstance(value, list | tuple | set | frozenset):
-        return any(_hides_part(part, seen, depth - 1) for part in value)
-    return bool(plain(value) == f"<{type(value).__name__}>")

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from sealtrail.policy.condition import Condition
 from sealtrail.policy.plan import Clause, Plan
 from sealtrail.policy.rules import Evaluation, Mistake, Rule
 from sealtrail.policy.source import Errors, Statement, read, statements
-from sealtrail.policy.spelling import Miss, Name, Spelling
+from sealtrail.policy.spelling import Miss, Name, Spelling, earlier_tools
 from sealtrail.policy.syntax import RESOURCE_OF
 from sealtrail.policy.tracing import Request
 
@@ -56,6 +56,8 @@ class Policy:
         self.judges_models = any("model" in clause.scope.actions for clause in self.clauses)
         self.spelling = Spelling((c.rule, c.scope, c.condition) for c in self.clauses)
         self._prepare = lru_cache(maxsize=4096)(self._make_call)
+        self._reads_calls = not self.reads.isdisjoint(("called", "earlier"))
+        self._miss_in = lru_cache(maxsize=1024)(self._find_miss_in)
         self._plan = lru_cache(maxsize=1024)(Plan)
 
     @classmethod
@@ -89,6 +91,8 @@ class Policy:
         plan, request, miss = self._prepare(action, actor, name, real)
         traces = plan.trace(context, request)
         evaluation = plan.remembered.get(traces) or plan.judge(context, request, traces)
+        if self._reads_calls and not miss and isinstance(called := context.get("called"), Set):
+            miss = self._miss_in(frozenset(called), action, actor, name, real or self._known)
         if miss and evaluation.outcome != "deny":
             message = f"Near miss: {miss}"
             return Evaluation("deny", evaluation.rules, miss.rule, message, error=message)
@@ -148,6 +152,19 @@ class Policy:
             as_name = scope.name if (False, scope.name) in meant else None
             if miss.protects and scope.covers(action, as_actor or actor, as_name or name):
                 return miss
+        return None
+
+    def _find_miss_in(
+        self, called: frozenset[str], action: str, actor: str, name: str, real: frozenset[Name]
+    ) -> Miss | None:
+        """A rule for this call that nearly names a tool which the run has called."""
+        known = real.union(("Tool", tool) for tool in called)
+        for tool in sorted(called):
+            for miss in self.spelling.misses("Tool", tool, known):
+                clause = self.clauses[self.rules.index(miss.rule)]
+                is_read = miss.written in earlier_tools(clause.condition)
+                if is_read and clause.scope.covers(action, actor, name):
+                    return miss
         return None
 
 

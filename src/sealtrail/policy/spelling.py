@@ -17,7 +17,7 @@ Name = tuple[str, str]  # An entity's type and id.
 _IGNORED = re.compile("[\u0300-\u036f\u00ad\u200b-\u200f\ufeff'\"\u2019]")
 _BREAK = re.compile("[\\s_.,:;/()!?\\-\u2010-\u2015]+|(?<=[a-z0-9])(?=[A-Z])")
 _PLACEHOLDER = re.compile(r"\{\w+\}")
-_NAMES_IN_TEXT = {("delegators",): "Agent", ("called",): "Tool", ("task", "name"): "Task"}
+_NAMES_IN_TEXT = {("delegators",): "Agent", ("task", "name"): "Task"}
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,16 @@ class Spelling:
         return next((o for o in others if _is_slip(o, name) or _is_variant(o, name, kind)), None)
 
 
+def earlier_tools(condition: Node | None) -> Iterator[str]:
+    """The tools that a condition looks for in `context.called` and `context.earlier`."""
+    for node in condition.walk() if condition else ():
+        if node.op in ("read", "has") and node.data[:1] == ("earlier",) and node.data[1:]:
+            yield node.data[1]
+    yield from (
+        text for path, text in texts_compared_with(condition) if text and path == ("called",)
+    )
+
+
 def _in_scope(scope: Scope) -> Iterator[Name]:
     if scope.actor is not None:
         yield "Agent", scope.actor
@@ -89,8 +99,7 @@ def _in_condition(condition: Node | None) -> Iterator[Name]:
     for node in condition.walk() if condition else ():
         if node.op == "entity" and node.data[0] != "Action":
             yield node.data
-        elif node.op in ("read", "has") and node.data[:1] == ("earlier",) and node.data[1:]:
-            yield "Tool", node.data[1]
+    yield from (("Tool", tool) for tool in earlier_tools(condition))
     for path, text in texts_compared_with(condition):
         if text and path in _NAMES_IN_TEXT:
             yield _NAMES_IN_TEXT[path], text

@@ -76,7 +76,7 @@ class _Demo:
 
         with self.trail:
             self.claim_folder(POLICY)
-        self.heading("A support crew works through three customer messages")
+        self.heading("A support crew works through four messages")
         self.line(
             f"The crew and its tools are real, and so is the model: {model}."
             if model
@@ -85,7 +85,9 @@ class _Demo:
         with self.trail:
             run, effects = self.run_crew(model)
         self.line("")
-        self.line(f"What the tools really did: {'; '.join(effects) or 'nothing'}.")
+        self.line(f"What the tools really did:{'' if effects else ' nothing.'}")
+        for effect in effects:
+            self.line(f"  {effect}")
 
         self.heading("Every step was sealed in a signed trail")
         verdict = self.trail.verify()
@@ -115,7 +117,7 @@ class _Demo:
 
     def run_crew(self, model: str | None) -> tuple[str, list[str]]:
         from sealtrail.crewai import instrument, last_run
-        from sealtrail.crewai.demo import refund_crew
+        from sealtrail.crewai.demo import INPUTS, refund_crew
 
         effects: list[str] = []
         try:
@@ -126,7 +128,7 @@ class _Demo:
             self.line(f"crew = {call}", "cyan")
             self.line(f"{' ' * 18}policy={json.dumps(str(self.policy))})", "cyan")
             self.told = self.trail.size
-            crew.kickoff()
+            crew.kickoff(INPUTS)
         except Denied:
             pass  # An edited policy ended the run, which the narration shows.
         except Exception as error:
@@ -174,13 +176,19 @@ class _Demo:
             self.told = decision.index + 1
             if decision.meta["action"] == "tool" or decision.outcome != "allow":
                 word, colour = _VERDICTS[decision.outcome or "deny"]
-                self.verdict(word, colour, self.call_of(decision), _why(decision))
+                details = _why(decision), *decision.meta.get("why", ()), *self.mail_of(decision)
+                self.verdict(word, colour, self.call_of(decision), *details)
 
     def call_of(self, decision: Record) -> str:
         if decision.meta["action"] == "task":
             return f"the task {decision.name}"
         started = next(iter(self.trail.query(kind="tool.start", call=decision.call)), None)
         return _signature(decision.name, started.content if started else decision.content["args"])
+
+    def mail_of(self, decision: Record) -> list[str]:
+        """The injected instruction, which the reader must see to follow the story."""
+        ends = self.trail.query(kind="tool.end", name="read_email", call=decision.call or "")
+        return [f'The e-mail says: "{end.content["body"]}"' for end in ends]
 
     def forge(self, run: str) -> Verdict:
         from sealtrail.trail import Trail

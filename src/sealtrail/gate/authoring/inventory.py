@@ -68,11 +68,11 @@ class Inventory:
     """By their first part. None where there are more than are kept."""
 
     @classmethod
-    def of(cls, trail: Trail, *, in_detail: bool = False) -> Inventory:
+    def of(cls, trail: Trail, *, in_detail: bool = False, start: int = 0) -> Inventory:
         seen, ran = cls(), set()
         above: dict[str | None, list[str]] = {}
         kinds = (*_NAMING, "run.inputs", "tool.end", "model.call") if in_detail else _NAMING
-        for record in trail.query(kind=kinds):
+        for record in trail.query(kind=kinds, start=start):
             if in_detail:
                 seen._add_details(record)
             if record.kind not in _NAMING or record.meta.get("action") == "model":

@@ -17,7 +17,7 @@ _QUEUED = 64  # The record of any older result has its index by now.
 class Inputs(NamedTuple):
     values: Mapping[str, Any]
     prefix: str
-    given_to: Lineage = ()
+    given_to: Lineage | None  # None for those that an outermost run opens with.
     after_calls: bool = False
 
 

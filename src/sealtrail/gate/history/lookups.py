@@ -53,7 +53,7 @@ class Lookups:
         self._has_queued = False
         with self._shared.lock:
             self._version = self._shared.version
-            self._called = frozenset(self._shared.called if "called" in policy.reads else ())
+            self._called = frozenset(self._shared.called)
 
     def context(self) -> dict[str, Any]:
         return {

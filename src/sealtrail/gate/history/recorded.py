@@ -87,7 +87,8 @@ def give_recorded(history: History, record: Record, given_to: Lineage = ()) -> N
     if why_not_stored(record) or record.capture.get("cut"):
         history.sources.is_whole = False
     if not why_not_stored(record) and isinstance(inputs := part_of(record.content, "inputs"), dict):
-        history.give(Inputs(_without_gaps(inputs), prefix, given_to))
+        opens = record.kind == "run.start" and "parent_run" not in record.meta
+        history.give(Inputs(_without_gaps(inputs), prefix, None if opens else given_to))
 
 
 def records_of(

@@ -50,7 +50,7 @@ class Shared(History):
         with self.lock:
             self._had_model = self.has_model
             self.open_runs.pop(run_id, None)
-            self.unread = [each for each in self.unread if run_id not in each.given_to]
+            self.unread = [each for each in self.unread if run_id not in (each.given_to or ())]
 
     def keep_values(self) -> None:
         """From now on. The calls that it has missed are read from the trail."""
@@ -100,19 +100,19 @@ class RunHistory:
         if run:
             self._enter(run)
             run.at_end.append(self._leave)
-            self.inputs_as = self.give(run.inputs, inside=inside)
+            self.inputs_as = self.give(run.inputs, inside=inside, opens=not parent)
 
     @property
     def is_shared(self) -> bool:
         """Whether its history may hold more than the run's own records."""
-        return len(self.shared.runs) != 1 or any(link.calls for link in self.links())
+        return len(self.shared.runs) != 1 or any(link.has_others for link in self.links())
 
-    def give(self, inputs: Mapping[str, Any], *, inside: bool) -> str:
+    def give(self, inputs: Mapping[str, Any], *, inside: bool = False, opens: bool = False) -> str:
         """Returns what the inputs count as."""
         prefix = "" if inside else LATER_INPUT if self.shared.has_model else INPUT
         if prefix and inputs:
             self._has_inputs = True
-            self.shared.give(Inputs(inputs, prefix, self.lineage))
+            self.shared.give(Inputs(inputs, prefix, None if opens else self.lineage))
         return prefix
 
     def sees(self, given_to: Lineage) -> bool:
@@ -260,7 +260,7 @@ def add_inputs(context: Context, inputs: Mapping[str, Any]) -> None:
         return
     kept = {str(name): copy.value for name, value in inputs.items() if (copy := keep(value))}
     innermost = max(map(history_of, runs.values()), key=lambda each: len(each.lineage))
-    meta = {"inputs_as": innermost.give(kept, inside=False)}
+    meta = {"inputs_as": innermost.give(kept)}
     with context.recording():
         for run in runs.values():
             run.trail.queue(run.trail.draft("run.inputs", {"inputs": inputs}, run=run, meta=meta))

@@ -36,6 +36,7 @@ class SeriesLink:
     def __init__(self, trail: Trail, account: str, history: History, own: Collection[str]) -> None:
         self.trail, self.trail_id, self.account = trail, trail.store.identity, account
         self.calls = 0  # The series' tool calls, when its state was last read.
+        self.has_others = False  # Whether it has runs that the history did not see for itself.
         self._history, self._own = history, own
         self._name, self._id = new_id(), ""
         self._lock = threading.Lock()
@@ -89,8 +90,9 @@ class SeriesLink:
                 for number in range(self._runs, head["runs"]):
                     run_id, has_inputs = accounts.recall(view.state, self.account, f"run {number}")
                     self._unended.add(run_id)
-                    if has_inputs and run_id not in self._own:
-                        self._with_inputs.append(run_id)
+                    if run_id not in self._own:
+                        self.has_others = True
+                        self._with_inputs += [run_id] * has_inputs
             self._runs, self._id = head["runs"], head["id"]
             with history.lock:
                 for tool in head["called"]:

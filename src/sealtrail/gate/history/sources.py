@@ -70,7 +70,7 @@ class _Text(NamedTuple):
     source: str | None  # None if it was passed to a tool.
     text: str
     record: RecordRef | None
-    given_to: Lineage | None  # Of an input.
+    given_to: Lineage | None  # Of an input that was given while the work was under way.
 
 
 class Sources:
@@ -81,6 +81,7 @@ class Sources:
         self._texts: list[_Text] = []
         self._index: dict[int, array[int]] = defaultdict(partial(array, "q"))
         self._indexed = 0
+        self._first: set[int] = set()
         self.size = 0
         self._is_closed = False
         self._last_recorded = -1  # The last text that was passed in another process.
@@ -88,12 +89,18 @@ class Sources:
     def read(
         self, source: str, value: Any, record: RecordRef | None, given_to: Lineage | None = None
     ) -> None:
-        """Add a kept result or input, if there is room for it."""
+        """Add a kept result or input, if there is room for it.
+
+        With neither `record` nor `given_to` it is an outermost run's input, which no tool can have
+        echoed. It then counts as read first, even if that run resumes another.
+        """
+        is_first = record is None and given_to is None
         by_source = defaultdict(list)
-        for inner, leaf in () if self._is_closed else leaves(value, source):
+        for inner, leaf in leaves(value, source) if is_first or not self._is_closed else ():
             by_source[inner].append(leaf)
         for inner, found in by_source.items():
-            self._add(_Text(inner, _joined(found), record, given_to))
+            if self._add(_Text(inner, _joined(found), record, given_to)) and is_first:
+                self._first.add(len(self._texts) - 1)
 
     def passed(self, args: Mapping[str, Any], record: RecordRef | None = None) -> None:
         """Add a call's kept arguments. With `record`, it may be older than what was added."""
@@ -140,7 +147,8 @@ class Sources:
     def _of_leaf(self, forms: list[str], sees: Callable[[Lineage], bool]) -> Found:
         found: Found = {}
         texts, was_passed = self._texts, False
-        for number in sorted(set().union(*map(self._candidates, forms))):
+        numbers = set[int]().union(*map(self._candidates, forms))
+        for number in sorted(numbers & self._first) + sorted(numbers - self._first):
             source = texts[number][0]
             if source in found or (source and was_passed):
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
@@ -18,6 +19,7 @@ MAX_DEPTH = 64
 ITEM_SIZE = 50
 """A value's size is its characters, and this much for each item in it."""
 _LONGEST_SOURCE = 256
+_has_number = re.compile(r"\d{5}").search
 _AS_THEY_ARE = (Decimal, date, timedelta)  # Rules compare these by their type.
 
 
@@ -31,29 +33,36 @@ class Kept(NamedTuple):
 def keep(value: object) -> Kept | None:
     """JSON text is read as JSON. None if the value is too large, or cannot be read."""
     size = 0
+    around: set[int] = set()
 
-    def copy(value: Any, depth: int) -> Any:
+    def copy(value: Any) -> Any:
         nonlocal size
         size += ITEM_SIZE + (len(value) if type(value) is str else 0)
-        if size > MAX_SIZE or depth > MAX_DEPTH:
+        if size > MAX_SIZE or len(around) > MAX_DEPTH:
             raise OverflowError
         if value is None or type(value) in (str, int, float, bool):
             return value
-        if type(value) is not dict:
-            if isinstance(value, _AS_THEY_ARE):
-                return value
-            if (simple := simplify(value)) is SECRET:
-                return copy(value.get_secret_value(), depth + 1)
-            if isinstance(simple, Items):
-                return [copy(item, depth + 1) for item in simple.source]
-            if isinstance(simple, memoryview):
-                simple = str(simple[: MAX_SIZE + 1], errors="surrogateescape")
-            if not isinstance(value := simple, Mapping):
-                return copy(value, depth + 1)
-        return {copy(str(key), depth): copy(item, depth + 1) for key, item in value.items()}
+        if id(value) in around:  # It holds itself, and all of it is being copied already.
+            return None
+        around.add(id(value))
+        copied = copy_object(value)
+        around.remove(id(value))
+        return copied
+
+    def copy_object(value: Any) -> Any:
+        if isinstance(value, _AS_THEY_ARE):
+            return value
+        simple = value if type(value) is dict else simplify(value)
+        if isinstance(simple, Mapping):
+            return {copy(str(key)): copy(item) for key, item in simple.items()}
+        if isinstance(simple, Items):
+            return [copy(item) for item in simple.source]
+        if isinstance(simple, memoryview):
+            return copy(str(simple[: MAX_SIZE + 1], errors="surrogateescape"))
+        return copy(value.get_secret_value() if simple is SECRET else simple)
 
     try:
-        return Kept(copy(_parsed(value), 0), size)
+        return Kept(copy(_parsed(value)), size)
     except Exception:  # A caller's own object can raise anything.
         return None
 
@@ -86,9 +95,10 @@ def leaves(value: Any, source: str) -> Iterator[tuple[str, Any]]:
         value = _parsed(value)
         if type(value) is dict:
             for key, item in value.items():
-                if key.isidentifier() and len(source) + len(key) < _LONGEST_SOURCE:
+                is_name = key.isidentifier() and not _has_number(key)
+                if is_name and len(source) + len(key) < _LONGEST_SOURCE:
                     ahead.append((f"{source}.{key}", item))
-                else:  # A key that is data, such as a hotel's name.
+                else:  # A key that is data, such as a hotel's name or an account's number.
                     yield source, key
                     ahead.append((source, item))
         elif type(value) is list:
