@@ -121,10 +121,6 @@ def test_only_what_the_applicable_rules_read_is_looked_up():
         + when("context.sources has to && context.earlier.find == context.args.a", "other")
     )
     assert policy.reads == {"sources", "called", "earlier", "args"}
-    assert policy.earlier == {
-        "look_up": {(), ("result", "total")},
-        "find": {("args",), ("result",)},
-    }
     assert [rule.sources for rule in policy.rules] == [("iban",), ("to",)]
 
     def judge(iban=frozenset({"input.request"}), called=frozenset(), **calls):

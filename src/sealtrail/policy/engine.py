@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
@@ -38,9 +37,7 @@ class Published:
 class Policy:
     """A Cedar policy, parsed and checked once. Threads may share it.
 
-    `reads` names the parts of the context that it needs. `earlier` gives, for each tool whose
-    earlier call a rule reads, the paths that are read in it: ("result", "total"), or () where
-    only `has` asks whether there was a call.
+    `reads` names the parts of the context that it needs.
     """
 
     def __init__(self, text: str, source: str = "<policy>") -> None:
@@ -52,7 +49,6 @@ class Policy:
         self.clauses = _clauses(self.text, source)
         self.rules = tuple(clause.rule for clause in self.clauses)
         self.reads = frozenset(part for clause in self.clauses for part in _parts_read(clause))
-        self.earlier = _earlier_paths(self.clauses)
         self.judges_models = any("model" in clause.scope.actions for clause in self.clauses)
         self.spelling = Spelling((c.rule, c.scope, c.condition) for c in self.clauses)
         self._prepare = lru_cache(maxsize=4096)(self._make_call)
@@ -92,7 +88,7 @@ class Policy:
         traces = plan.trace(context, request)
         evaluation = plan.remembered.get(traces) or plan.judge(context, request, traces)
         if self._reads_calls and not miss and isinstance(called := context.get("called"), Set):
-            miss = self._miss_in(frozenset(called), action, actor, name, real or self._known)
+            miss = self._miss_in(frozenset(called), action, actor, name, real)
         if miss and evaluation.outcome != "deny":
             message = f"Near miss: {miss}"
             return Evaluation("deny", evaluation.rules, miss.rule, message, error=message)
@@ -229,16 +225,6 @@ def _parts_read(clause: Clause) -> Iterator[str]:
             yield "args"
         if limit.by and limit.by != "principal":
             yield limit.by.partition(".")[0]
-
-
-def _earlier_paths(clauses: Iterable[Clause]) -> Mapping[str, frozenset[tuple[str, ...]]]:
-    found: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-    for node in (node for c in clauses if c.condition for node in c.condition.walk()):
-        if node.op in ("read", "has", "decimal") and node.data[0] == "earlier" and node.data[1:]:
-            tool, *inside = node.data[1:]
-            reads_whole = not inside and node.op != "has"
-            found[tool] |= {("args",), ("result",)} if reads_whole else {tuple(inside)}
-    return {tool: frozenset(paths) for tool, paths in found.items()}
 
 
 def _request(action: str, actor: str, name: str) -> Request:
