@@ -142,7 +142,7 @@ def test_a_bad_file_changes_nothing(path, tmp_path, text):
         payer(follower(trail))(1)
         size = trail.size
         (file := tmp_path / "payments.cedar").write_text(text)
-        done = sealtrail("policy", "publish", path, file)
+        done = sealtrail("policy", "publish", path, file, "--recent", 0)
         assert (done.returncode, "Nothing was published" in done.stderr) == (1, True)
         assert trail.size == size
 

@@ -26,6 +26,7 @@ from sealtrail.errors import NoTrail, PolicyError
 from sealtrail.text import utc
 
 if TYPE_CHECKING:
+    from sealtrail.gate.authoring import Inventory
     from sealtrail.gate.authoring.replay import Replayed
     from sealtrail.trail import Trail
 
@@ -67,7 +68,7 @@ def publish(
             policies.check_publishable(name, policy)
         except PolicyError as error:
             fail(f"{error}\nNothing was published.", 1)
-        findings = authoring.check(policy, authoring.Inventory.of(trail))
+        findings = authoring.check(policy, _inventory(trail, start))
         lines = [f"{path}:{each.line}: {each.level}: {each.message}" for each in findings]
         if any(each.level == "error" for each in findings):
             fail("\n".join([*lines, "Nothing was published."]), 1)
@@ -123,6 +124,18 @@ def published(
             say(f"{each.name}  {each.digest[:12]}  {utc(each.time)}  by {each.by}  #{each.index}")
         if not found:
             say("No policy is published.")
+
+
+def _inventory(trail: Trail, start: int) -> Inventory:
+    """Fields from recent records, and older names from the totals: a long trail is no slower."""
+    from sealtrail.gate.authoring import Inventory
+
+    seen = Inventory.of(trail, in_detail=True, start=start)
+    for total in trail.totals():
+        if total.kind in ("tool.start", "task.start"):
+            seen.agents.add(total.actor)
+            (seen.tools if total.kind == "tool.start" else seen.tasks).add(total.name)
+    return seen
 
 
 def _open(location: str, *, write: bool, create: bool) -> Trail:
