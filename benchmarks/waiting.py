@@ -118,7 +118,7 @@ def main(*chosen):
         logging.disable(logging.WARNING)
         for store in stores:
             server = stack.enter_context(closing(private_postgres())) if store != "sqlite" else None
-            for way, count in [(way, n) for way in ways for n in (10, COUNTS[way])]:
+            for way, count in [(each, n) for each in ways for n in (10, COUNTS[each])]:
                 location = server.url(f"{way}{count}") if server else f"{folder}/{way}{count}.db"
                 found = measure(location, way, count, server)
                 print(json.dumps({"store": store, way: count, **found}), flush=True)
