@@ -35,8 +35,9 @@ class Listener:
         with self._news:
             self._wanted_until = time.monotonic() + _LINGER_SECONDS
             if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._run, name="sealtrail", daemon=True)
-                self._thread.start()
+                thread = threading.Thread(target=self._run, name="sealtrail", daemon=True)
+                thread.start()
+                self._thread = thread  # Only now may `close`, on another thread, join it.
             if getattr(self._reader, "heard", self._heard) == self._heard:
                 self._news.wait(
                     min(timeout, _RECHECK_SECONDS if self._listening else _POLL_SECONDS)
