@@ -209,3 +209,14 @@ def test_a_busy_loop_in_a_daemon_thread_lets_the_process_end(path):
     """
     assert python(program, path).returncode == 0
     assert Trail(path).verify()
+
+
+def test_the_state_can_be_read_without_a_commit(path):
+    with Trail(path) as trail:
+        trail.ready()
+        with trail.paused():  # Keeps the background thread from sealing it.
+            trail.log("n", wait=False)
+            with trail.signed_state(flush=False) as view:
+                assert view.size == 0
+        with trail.signed_state() as view:
+            assert view.size == 1

@@ -131,11 +131,15 @@ class BaseGate:
         """Whether `recent_stops` can answer without reading the trail."""
         return monotonic() < self._recent[0]
 
+    def note_stops(self, state: AnyState) -> None:
+        """Under the write lock, with a current policy. This spares `recent_stops` a read."""
+        self._recent = monotonic() + stop_switch.LEASE, stop_switch.read(state)
+
     def recent_stops(self) -> stop_switch.Entries:
         """The stop switch as it was a moment ago. A published policy is kept as fresh."""
         until, entries = self._recent
         if (now := monotonic()) >= until:
-            with self.log.signed_state() as view:
+            with self.log.signed_state(flush=False) as view:
                 entries = stop_switch.read(view.state)
                 outdated = view.size and self.is_outdated(self.policy_on_trail, view.state)
             if outdated:

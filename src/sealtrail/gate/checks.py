@@ -90,6 +90,7 @@ class GateCheck(Facts):
         gate, call = self.gate, self.call
         if gate.follows and gate.is_outdated(self.sealed, tx.state):
             raise Retry(gate.follow)
+        gate.note_stops(tx.state)
         if self.is_behind(tx.state):
             raise Retry(self.catch_up)
         accounts.restore_halt(tx.state, call.run)

@@ -73,13 +73,13 @@ class MemoryTrail(Trail):
         return self.transact(work)
 
     @contextmanager
-    def snapshot(self) -> Iterator[Any]:
+    def snapshot(self, *, flush: bool = True) -> Iterator[Any]:
         with self._lock:
             self.now = time_ns() // 1000
             yield self
 
     @contextmanager
-    def signed_state(self) -> Iterator[StateView]:
+    def signed_state(self, *, flush: bool = True) -> Iterator[StateView]:
         with self.snapshot():
             yield StateView(self.state, self.now, self._size)
 

@@ -60,19 +60,23 @@ class TrailReader:
         self._writer.queue.flush()
 
     @contextmanager
-    def snapshot(self) -> Iterator[Snapshot]:
-        """One unchanging view, for the signed state and for proofs. Hold it briefly."""
-        self.flush()
+    def snapshot(self, *, flush: bool = True) -> Iterator[Snapshot]:
+        """One unchanging view, for the signed state and for proofs. Hold it briefly.
+
+        Without `flush`, it may lack the records that this process has queued.
+        """
+        if flush:
+            self.flush()
         with self.store.reading() as session:
             yield Snapshot(session)
 
     @contextmanager
-    def signed_state(self) -> Iterator[StateView]:
+    def signed_state(self, *, flush: bool = True) -> Iterator[StateView]:
         """The signed state as it is now. It is empty where nothing is written yet."""
         with ExitStack() as reading:
             view = StateView(EMPTY, time.time_ns() // 1000, 0)
             with self._empty_until_written():
-                snapshot = reading.enter_context(self.snapshot())
+                snapshot = reading.enter_context(self.snapshot(flush=flush))
                 view = StateView(snapshot.state, snapshot.now, snapshot.size)
             yield view
 
