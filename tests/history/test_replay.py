@@ -128,11 +128,12 @@ def test_a_bundles_decisions_follow_from_its_policy(path, recheck):
     assert found["counts"] == {"follow": 12, "do_not_follow": 0, "cannot_tell": 0}
 
 
-def test_a_decision_that_the_policy_does_not_give_is_found(path, recheck):
+@pytest.mark.parametrize("cause", ["policy", "stop", "approval"])
+def test_a_decision_that_the_policy_does_not_give_is_found(path, recheck, cause):
     desk = Desk(Trail(path))
     with desk.trail.run() as run:
         desk.read_email()
-        with mock.patch("sealtrail.gate.checks.judge", return_value=Decision("allow")):
+        with mock.patch("sealtrail.gate.checks.judge", return_value=Decision("allow", cause=cause)):
             desk.pay(EVIL)
     (wrong,) = recheck(run, exits=1)["do_not_follow"]
     assert (wrong["name"], wrong["was"], wrong["now"]) == ("pay", "allow", "deny")
@@ -146,6 +147,23 @@ def test_sealed_sources_are_checked_against_the_runs_own_records(path, recheck):
     with desk.trail.run() as run, lie:
         desk.pay(EVIL)
     assert recheck(run, exits=1)["counts"]["do_not_follow"] == 1
+
+
+def test_a_signed_record_of_another_form_is_named_as_such(path, tmp_path):
+    desk, bundle = Desk(Trail(path)), tmp_path / "run.json"
+    odd = mock.patch("sealtrail.gate.history.lookups.Lookups.sealed", return_value=[1])
+    with desk.trail.run(), odd:
+        desk.read_email()
+    command("prove", path, "--run", "last", "-o", bundle)
+    assert "not in the form" in str(command("policy", "replay", bundle).exception)
+
+
+def test_approved_and_rejected_calls_follow_from_the_rule_that_asked(path, recheck):
+    asks = ALL + '@approve permit (principal, action, resource == Tool::"pay");'
+    desk = Desk(Trail(path), asks, approver=lambda request: request.args["iban"] == KNOWN)
+    with desk.trail.run() as run:
+        assert [desk.pays(KNOWN), desk.pays(EVIL)] == [True, False]
+    assert recheck(run)["counts"]["follow"] == 2
 
 
 def test_a_policy_under_anothers_digest_is_found(path, recheck):

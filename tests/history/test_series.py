@@ -120,6 +120,20 @@ def test_a_call_that_was_moved_out_of_the_series_is_missed(path):
         assert not desk.pays(EVIL)
 
 
+def test_calls_around_a_series_bind_it_after_a_resume(path):
+    desk = Desk(Trail(path))
+    with desk.trail.run():
+        desk.read_payroll()
+        desk.tool("add_supplier", lambda iban: None)(EVIL)
+        with part(desk):
+            desk.find_supplier("Acme")
+        with part(desk):
+            assert desk.pays(KNOWN)
+    with part(desk):
+        desk.find_supplier("the new one", iban=EVIL)
+        assert [desk.mails(), desk.pays(EVIL)] == [False, False]
+
+
 def test_an_erased_argument_cannot_come_back_as_an_echo(path):
     first_part(path)
     desk = Desk(Trail(path))

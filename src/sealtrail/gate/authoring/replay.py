@@ -28,6 +28,7 @@ _NOT_BY_POLICY = {
     "halt": "Its run was halted",
     "nested": "Another gate around it decided",
     "arguments": "Its arguments were refused",
+    "once": "It was a refused repeat",
     "self": "Its arguments named one of the gate's own files",
 }
 
@@ -71,6 +72,17 @@ def replay(trail: Trail, policy: Policy, zone: tzinfo, start: int = 0) -> Iterat
 
 def recheck(records: Sequence[Record], policies: Mapping[str, Record]) -> Iterator[Replayed]:
     """Each decision of one run, judged by the policy that it cites. It reads nothing else."""
+    try:
+        yield from _recheck(records, policies)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        # Whoever holds the key can sign any `meta` at all.
+        raise BadInput(
+            f"A record is not in the form that sealtrail writes ({error!r:.200}), so the "
+            "decisions cannot be judged again. Ask the trail's owner what wrote it."
+        ) from error
+
+
+def _recheck(records: Sequence[Record], policies: Mapping[str, Record]) -> Iterator[Replayed]:
     records = [record for record in records if record.kind in _KINDS]
     rehearsals: dict[str, Rehearsal] = {}
     faults: dict[str, tuple[str | None, str]] = {}
@@ -158,8 +170,8 @@ def _in_bundle(each: RecordedCall, decision: Record | None, policies: int) -> Ci
 
 
 def _charge(rehearsal: Rehearsal, each: RecordedCall, known: Circumstances) -> None:
-    meta = each.record.meta
-    nothing = 0 if meta.get("failed") else None
+    meta = {name: value for name, value in each.record.meta.items() if type(value) is int}
+    nothing = 0 if each.record.meta.get("failed") else None
     counts = [meta[name] for name in ("input_tokens", "output_tokens") if name in meta]
     cost = meta.get("cost_micro_usd", nothing)
     if rehearsal.policy.judges_models:
@@ -173,9 +185,9 @@ def _judged(
     meta: Mapping[str, Any] = decision.meta if decision else {}
     cause, is_denied = str(meta.get("cause")), decision and decision.outcome == "deny"
     try:
-        if cause in _NOT_BY_POLICY or (cause == "once" and is_denied):
-            raise CannotJudge(_NOT_BY_POLICY.get(cause, "It was a refused repeat"))
-        if cause == "limit" and "no known price" in meta.get("reason", ""):
+        if is_denied and cause in _NOT_BY_POLICY:
+            raise CannotJudge(_NOT_BY_POLICY[cause])
+        if is_denied and cause == "limit" and "no known price" in meta.get("reason", ""):
             raise CannotJudge("The gate had no price for this model")
         now = rehearsal.decide(
             each.call, known._replace(resumed=known.resumed or "repeats" in meta)
@@ -198,7 +210,7 @@ def _result(
 
 def _was(decision: Record | None) -> str:
     """What the policy said, whatever a person then answered."""
-    if decision and decision.meta.get("cause") == "approval":
+    if decision and decision.outcome == "deny" and decision.meta.get("cause") == "approval":
         return "approve"
     return (decision and decision.outcome) or "allow"
 

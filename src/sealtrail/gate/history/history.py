@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from sealtrail.gate.history.earlier import EarlierCall, EarlierCalls
@@ -35,7 +35,7 @@ class History:
         self.version = 0
         self.keeps = keeps
         self.indexes = False  # Whether results are indexed as they come, so no decision waits.
-        self.begun = 0  # The calls that were decided in this process.
+        self.begun: Counter[str] = Counter()  # The calls that were decided in this process.
         self.called: Counter[str] = Counter()
         self.sources, self.earlier = Sources(), EarlierCalls()
         self.unread: list[Inputs] = []  # Those given while it keeps no values.
@@ -61,7 +61,7 @@ class History:
             if call_id in self._open:
                 return
             self.version += 1
-            self.begun += 1
+            self.begun[tool] += 1
             self.called[tool] += 1
             kept = self._open[call_id] = keep(args) if self.keeps else None
             if kept:
@@ -75,7 +75,7 @@ class History:
             if call_id in self._open:
                 del self._open[call_id]
                 self.version += 1
-                self.begun -= 1
+                self.begun -= Counter([tool])
                 self.called -= Counter([tool])
 
     def fail(self, call_id: str) -> None:
@@ -119,10 +119,10 @@ class History:
             if len(self._recent) > _QUEUED:
                 self._recent.popleft().drop_drafts()
 
-    def forget_calls(self) -> None:
-        """Some calls are known by name alone."""
+    def forget_calls(self, tools: Iterable[str]) -> None:
+        """Some calls of these tools are known by name alone."""
         with self.lock:
             self.version += 1
             self.sources.close()
-            for tool in self.called:
+            for tool in tools:
                 self.earlier.forget(tool)

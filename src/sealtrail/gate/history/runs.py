@@ -59,7 +59,7 @@ class Shared(History):
                 if self.keeps or self.trail is None:
                     return
                 version, runs, inputs = self.version, list(self.runs), list(self.unread)
-                missed = self.begun
+                missed = self.begun.total()
             past = History(keeps=True)
             for each in inputs:
                 if not each.after_calls:
@@ -72,7 +72,7 @@ class Shared(History):
                 if not self.keeps and (is_whole or not tries_left):
                     self.sources, self.earlier, self.keeps = past.sources, past.earlier, True
                     if not is_whole:
-                        self.forget_calls()
+                        self.forget_calls(self.called)
                     for each in self.unread:
                         if each.after_calls:
                             self.give(each)
@@ -167,6 +167,7 @@ class RunHistory:
                 link = self._link(series)
                 link.note_run(tx, series.run_id, has_inputs=self._of(series)._has_inputs)
                 link.note_run(tx, call.run.id, has_inputs=False)
+                link.note_outside(tx)
                 link.note_call(tx, call.name)
 
     def usage(self) -> dict[str, int]:
@@ -218,8 +219,10 @@ class RunHistory:
         assert run
         shared.leave(run.id)
         if series := series_of(run):
-            if self._has_inputs and not series.finished:
-                self._link(series).note_run(tx, run.id, has_inputs=True)
+            link = self._link(series)
+            if (self._has_inputs or link.outside) and not series.finished:
+                link.note_run(tx, run.id, has_inputs=self._has_inputs)
+                link.note_outside(tx)
             holds = shared.keeps and not (series.finished or self.parents)
             _hold((series.trail_id, series.account), shared if holds else None)
         if shared.keeps:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -25,8 +26,15 @@ from sealtrail.trail import Trail, Transaction, new_id
 from sealtrail.trail.kinds import RUN_ENDS
 
 _HEAD = "history"
-# `writer` has started every call after the first `since`, so it need not catch up with those.
-_NEW: dict[str, Any] = {"id": "", "runs": 0, "calls": 0, "called": [], "writer": "", "since": 0}
+_NEW: dict[str, Any] = {
+    "id": "",
+    "runs": 0,
+    "calls": 0,
+    "called": [],
+    "outside": [],  # The tools that a run around the series has called.
+    "writer": "",  # It started every call after the first `since`, so it knows of those.
+    "since": 0,
+}
 _KINDS = (*CALL_KINDS, *RUN_ENDS)
 
 
@@ -39,6 +47,10 @@ class SeriesLink:
         self.has_others = False  # Whether it has runs that the history did not see for itself.
         self._history, self._own = history, own
         self._name, self._id = new_id(), ""
+        self._noted: Counter[str] = Counter()
+        self._settled: set[str] = (
+            set()
+        )  # The outside tools that the history knows, or has forgotten.
         self._lock = threading.Lock()
         self._synced: int | None = None  # The calls that the history knows of.
         self._runs = self._starts = self._next_record = 0
@@ -51,6 +63,12 @@ class SeriesLink:
         """Whether there is more to read, though no new call may have started."""
         unread = self._history.keeps and not self._next_record
         return self._synced is None or unread or self._recorded.has_unfinished
+
+    @property
+    def outside(self) -> list[str]:
+        """The tools of the history's calls that were made before or around the series."""
+        with self._history.lock:
+            return list(self._history.begun - self._noted)
 
     def is_behind(self, state: AnyState) -> bool:
         head = self._head(state)
@@ -74,7 +92,15 @@ class SeriesLink:
             )
             accounts.keep_series(tx, account)
 
+    def note_outside(self, tx: Transaction) -> None:
+        head = self._head(tx.state)
+        if new := [tool for tool in self.outside if tool not in head["outside"]]:
+            self._settled.update(new)
+            changed = {**head, "outside": [*head["outside"], *new]}
+            accounts.remember(tx.state, self.account, _HEAD, changed)
+
     def note_call(self, tx: Transaction, tool: str) -> None:
+        self._noted[tool] += 1
         head = self._head(tx.state)
         since = head["since" if head["writer"] == self._writer else "calls"]
         called = head["called"] if tool in head["called"] else [*head["called"], tool]
@@ -95,13 +121,16 @@ class SeriesLink:
                         self._with_inputs += [run_id] * has_inputs
             self._runs, self._id = head["runs"], head["id"]
             with history.lock:
-                for tool in head["called"]:
+                for tool in head["called"] + head["outside"]:
                     history.called[tool] = history.called[tool] or 1
                 history.version += 1
             if history.keeps:
+                if unknown := set(head["outside"]) - self._settled:
+                    history.forget_calls(unknown)
+                    self._settled |= unknown
                 self._load(size)
                 if self._starts != head["calls"]:
-                    history.forget_calls()
+                    history.forget_calls(head["called"])
                     self._starts = head["calls"]
             self._synced = self.calls = head["calls"]
 
