@@ -3,7 +3,9 @@
     python -m benchmarks.langgraph_call [CALLS [ROUNDS]]
 
 A turn is two nodes and a tool, so it passes the gate three times, each with a synced commit.
-Each figure is the median over rounds, less a run with no call, in microseconds.
+The `tool` figures are for the tool alone, called from inside one node. Each figure is the median
+over rounds, less a run with no call, in microseconds. The target is 1.15 times the bare call plus
+one guarded call, which is timed in the same rounds.
 """
 
 import json
@@ -57,8 +59,36 @@ def timed(calls, gate):
     return wall, cpu
 
 
-def per_call(calls, gate):
-    pairs = zip(timed(calls, gate), timed(0, gate), strict=True)
+def clocked(work):
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def tool_alone(calls, gate):
+    def pay(state):
+        for _ in range(calls):
+            refund.invoke({"order": "A-1", "amount": 19.99})
+
+    graph = StateGraph(dict).add_node(pay).set_entry_point("pay").compile()
+    if gate:
+        instrument(graph, gate.trail, gate)
+    return clocked(lambda: graph.invoke({}))
+
+
+def guarded(calls, gate):
+    function = gate.guard(refund.func)
+
+    def work():
+        with gate.trail.run("guarded"):
+            for _ in range(calls):
+                function("A-1", 19.99)
+
+    return clocked(work)
+
+
+def per_call(run, calls, gate):
+    pairs = zip(run(calls, gate), run(0, gate), strict=True)
     return [(many - none) / calls * 1e6 for many, none in pairs]
 
 
@@ -67,12 +97,24 @@ def main(calls=20, rounds=15):
         os.environ["SEALTRAIL_HOME"] = str(Path(folder, "home"))
         with Trail(Path(folder, "audit.db")) as trail:
             gate = Gate(trail, Policy(POLICY))
-            timed(calls, gate)  # Warms both up.
-            samples = [(*per_call(calls, None), *per_call(calls, gate)) for _ in range(rounds)]
-            assert trail.summary()["tool_calls"] == calls * (rounds + 1)
-    names = ("bare_us", "bare_cpu_us", "governed_us", "governed_cpu_us")
+            cases = {
+                "bare": (timed, None),
+                "governed": (timed, gate),
+                "tool_bare": (tool_alone, None),
+                "tool_governed": (tool_alone, gate),
+                "guarded": (guarded, gate),
+            }
+            samples = [
+                [each for run, given in cases.values() for each in per_call(run, calls, given)]
+                for _ in range(rounds + 1)
+            ][1:]  # The first round warms up.
+            assert trail.summary()["tool_calls"] == 3 * calls * (rounds + 1)
+    names = (f"{case}{clock}_us" for case in cases for clock in ("", "_cpu"))
     medians = (round(statistics.median(column)) for column in zip(*samples, strict=True))
-    print(json.dumps({"calls": calls, "rounds": rounds, **dict(zip(names, medians, strict=True))}))
+    found = dict(zip(names, medians, strict=True))
+    for kind in ("", "tool_"):
+        found[f"{kind}target_us"] = round(1.15 * found[f"{kind}bare_us"] + found["guarded_us"])
+    print(json.dumps({"calls": calls, "rounds": rounds, **found}))
 
 
 if __name__ == "__main__":

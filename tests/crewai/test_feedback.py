@@ -8,6 +8,7 @@ from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.flow.human_feedback import human_feedback
 from support.refund_desk import ALLOW, kinds
 
+from sealtrail.adapter import Options, govern_process
 from sealtrail.crewai import governed
 from sealtrail.crewai.scripted import call
 from sealtrail.errors import BadInput
@@ -127,3 +128,16 @@ def test_flows_that_pause_in_one_block_are_finished_apart(desk, trail, claims):
             with governed(trail, rules):
                 each = resume(claims, each)
     assert desk.paid == [50, 20]
+
+
+@pytest.mark.parametrize("own_trail", [False, True])
+def test_pauses_refill_no_limit_of_the_whole_process(desk, trail, claims, own_trail):
+    govern_process(Options(trail, LIMIT))
+    try:
+        output = None
+        for _ in range(3):
+            with governed("own.db") if own_trail else nullcontext():
+                output = resume(claims, output) if output else claims().kickoff()
+    finally:
+        govern_process(None)
+    assert (output, desk.paid, accounts(trail)) == ("settled", [60, 30, 10], [])

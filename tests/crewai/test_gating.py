@@ -430,3 +430,12 @@ def test_the_reader_of_an_oversized_result_is_gated(desk, trail, monkeypatch):
     agent = desk.agent(script, use_better_compaction=True)
     instrument(desk.crew(agent=agent), trail, Policy(CAP)).kickoff()
     assert outcomes(trail, "Read a deferred tool result") == ["allow"]
+
+
+def test_a_denied_guardrail_ends_the_task_and_repeats_no_tool(desk, trail):
+    agent = desk.agent([call("refund", amount=20), "done"])
+    crew = Crew(agents=[agent], tasks=[desk.task(agent, guardrail="It must be kind")])
+    rules = ALLOW + 'forbid (principal == Agent::"Guardrail Agent", action, resource);'
+    with pytest.raises(Denied) as raised:
+        instrument(crew, trail, Policy(rules)).kickoff()
+    assert (type(raised.value), desk.paid) == (Denied, [20])

@@ -38,6 +38,7 @@ from support.graphs import (
 )
 
 from sealtrail import Denied, Gate, Trail
+from sealtrail.adapter import Options, govern_process
 from sealtrail.evidence import findings
 from sealtrail.gate import Answer, answer, mark, pending, stop, usage
 from sealtrail.gate.accounts import ACCOUNTS, PER_RUN, ROWS
@@ -562,3 +563,15 @@ def test_a_run_that_was_halted_is_not_also_paused(trail, refund, saver):
     with pytest.raises(Denied):
         instrument(chain(pay, checkpointer=saver), trail, policy(HALT)).invoke({}, THREAD)
     assert [kind for kind in kinds(trail) if kind.startswith("run.")] == ["run.start", "run.error"]
+
+
+def test_a_pause_refills_no_limit_of_the_whole_process(trail, tmp_path, refund, paid, saver):
+    graph = tool_loop([refund], refunds(60), refunds(200), refunds(50), checkpointer=saver)
+    instrument(graph, tmp_path / "own.db", policy(BIG))
+    govern_process(Options(trail, policy(cap(300))))
+    try:
+        graph.invoke(ASK, THREAD)
+        graph.invoke(Command(resume=True), THREAD)
+    finally:
+        govern_process(None)
+    assert paid == [60, 200]

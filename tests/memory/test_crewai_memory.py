@@ -1,5 +1,7 @@
 import asyncio
 import json
+import subprocess
+import sys
 import zlib
 from datetime import datetime, timedelta, timezone
 
@@ -115,3 +117,13 @@ def test_the_whole_backend_protocol(trail):
 def test_a_trail_that_keeps_no_text_is_refused_before_the_crew_runs(path):
     with pytest.raises(BadInput, match="metadata"):
         TrailStorage(Trail(path, "metadata"))
+
+
+def test_only_the_memory_backend_needs_vectors():
+    code = (
+        "import sys; sys.modules['faiss'] = None; import sealtrail.crewai; print('crews work');"
+        "import sealtrail.crewai.memory"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout == "crews work\n"
+    assert "pip install 'sealtrail[vectors]" in result.stderr.splitlines()[-1]

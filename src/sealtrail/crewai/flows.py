@@ -66,12 +66,12 @@ async def _run(
         may_pause = any(method.human_feedback for method in flow._definition.methods.values())
         if not (context and run and may_pause):
             return keep(await body())
-        if (series := _join(run, account)) is None:
+        if not (joined := _join(run, account)):
             name = flow._definition.name
             run = FrameworkRun(run.options, context, FRAMEWORK, name=name, inputs=inputs)
             stack.enter_context(run.opened())
             stack.enter_context(entered(run.context))
-            series = Series(run.run, account or run.run.id)
+            joined = _join(run, account)
         if account:
             record_resume(run.context, account)
         output = None
@@ -81,16 +81,18 @@ async def _run(
             if isinstance(output, HumanFeedbackPending):
                 record_pause(run.context)
             else:  # A resume that fails before it has taken the feedback can be tried again.
-                series.finished = flow.pending_feedback is None
+                for series in joined:
+                    series.finished = flow.pending_feedback is None
 
 
-def _join(run: FrameworkRun, account: str | None) -> Series | None:
+def _join(run: FrameworkRun, account: str | None) -> list[Series]:
     """Totals and history outlast a pause, so the Flow needs a run that holds no other work."""
+    runs = [each.run for each in (run, run.around) if each]  # `around` is the launcher's.
     with _joining:
-        if series := series_of(run.run):
-            return series if series.account == account else None
+        if series := list(filter(None, map(series_of, runs))):
+            return series if series[0].account == account else []
         used = any(run.run.stats[name] for name in ("tasks", "tool_calls", "model_calls"))
-        return None if used else Series(run.run, account or run.run.id)
+        return [] if used else [Series(each, account or run.run.id) for each in runs]
 
 
 def _nearest_run(context: Context | None) -> FrameworkRun | None:

@@ -5,6 +5,7 @@ Left to itself, CrewAI's client sends a failed call up to three times, and drops
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -56,6 +57,6 @@ def _send_to_url(original: Original, tool: MCPToolWrapper, /, **args: Any) -> An
     client = MCPClient(transport, execution_timeout=MCP_TOOL_EXECUTION_TIMEOUT)
     native = MCPNativeTool(lambda: client, tool.original_tool_name, {}, tool.server_name)
     try:
-        return native._run(**args)
-    except RuntimeError as error:
+        return asyncio.run(native._run_async(**args))
+    except Exception as error:
         return failure_from_exception(error)

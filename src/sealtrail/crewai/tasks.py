@@ -18,7 +18,7 @@ from crewai.tools.agent_tools.base_agent_tools import BaseAgentTool
 from crewai.utilities.agent_utils import is_inside_event_loop
 
 from sealtrail import adapter, gate
-from sealtrail.adapter import Call, Context, Original, Permit, current_context
+from sealtrail.adapter import OUTSIDE, Call, Context, Original, Permit, current_context
 from sealtrail.crewai.names import role_of, task_name, tools_held_by
 from sealtrail.crewai.patches import agent_executor, wrap
 from sealtrail.crewai.runs import check_agent, started
@@ -98,19 +98,28 @@ Describe = Callable[..., Attempt | None]
 
 def _gates(owner: type, name: str, async_name: str | None) -> Callable[[Describe], Describe]:
     """The decorated function describes a call of those methods, or gives None to let it by."""
+    is_kickoff = name == "kickoff"
 
     def register(describe: Describe) -> Describe:
+        @contextmanager
+        def described(subject: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+            inputs = _prompt_in(*args, **kwargs) if is_kickoff else None
+            with started("task" if owner is Task else role_of(subject), inputs) as keep:
+                context = current_context()
+                with _aborting_outer_task(context):
+                    yield describe(context, subject, *args, **kwargs) if context else None, keep
+
         @wrap(owner, name)
-        def run(original: Original, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-            body = partial(original, subject, *args, **kwargs)
-            if owner is Agent and name == "kickoff" and is_inside_event_loop():
+        def run(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+            body = partial(original, *args, **kwargs)
+            if is_kickoff and owner is Agent and is_inside_event_loop():
                 return body()  # It returns `kickoff_async()`.
-            with _described(describe, subject, args, kwargs) as (attempt, keep):
+            with described(*args, **kwargs) as (attempt, keep):
                 return keep(attempt.run(body) if attempt else body())
 
-        async def arun(original: Original, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-            body = partial(original, subject, *args, **kwargs)
-            with _described(describe, subject, args, kwargs) as (attempt, keep):
+        async def arun(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+            body = partial(original, *args, **kwargs)
+            with described(*args, **kwargs) as (attempt, keep):
                 return keep(await (attempt.arun(body) if attempt else body()))
 
         if async_name:
@@ -121,23 +130,15 @@ def _gates(owner: type, name: str, async_name: str | None) -> Callable[[Describe
 
 
 @contextmanager
-def _described(
-    describe: Describe, subject: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Iterator[tuple[Attempt | None, Callable[[Any], Any]]]:
-    inputs = None
-    if describe is _lone_agent:
-        inputs = {"prompt": _text_of(args[0] if args else kwargs["messages"], "user")}
-    with started("task" if isinstance(subject, Task) else role_of(subject), inputs) as keep:
-        context = current_context()
-        attempt = describe(context, subject, *args, **kwargs) if context else None
-        try:
-            yield attempt, keep
-        except Denied as denial:
-            outer = state_of(attempt.context) if attempt else None
-            # A guardrail's agent works inside a task, which CrewAI would run again.
-            if outer and outer.agent and outer.tool is None:
-                raise Refused(denial) from None
-            raise
+def _aborting_outer_task(context: Context | None) -> Iterator[None]:
+    """A guardrail's agent works inside a task, which CrewAI would run again on a denial."""
+    try:
+        yield
+    except Denied as denial:
+        outer = state_of(context or OUTSIDE)
+        if outer.agent and outer.tool is None and not isinstance(denial, Refused):
+            raise Refused(denial) from None
+        raise
 
 
 @_gates(Task, "_execute_core", "_aexecute_core")
@@ -166,6 +167,10 @@ def _lone_agent(
         return None
     task = gate.Task(new_id(), "kickoff", _text_of(messages))
     return Attempt(context, task, role_of(agent), agent=agent, work=agent, revive=revive)
+
+
+def _prompt_in(messages: Any, *_: Any, **__: Any) -> dict[str, str]:
+    return {"prompt": _text_of(messages, "user")}
 
 
 def _text_of(messages: Any, role: str | None = None) -> str:

@@ -56,13 +56,18 @@ class GraphRun(FrameworkRun):
         binding.last_run = self.run
         self.outer = outer
         self.waits = not binding.interrupts or options.gate.approver is not None
-        self.series: Series | None = None
+        self._series: list[Series] = []
         self._stack = ExitStack()
         self._variables = copy_context()  # A stream may end on another thread than it began on.
 
     def open(self) -> None:
         self._variables.run(self._stack.enter_context, self.opened())
         _open.add(self)
+
+    def join(self, account: str, replaces: str | None = None) -> None:
+        """Make it part of a series, also on the trail of `sealtrail run`."""
+        runs = filter(None, (self, self.around))
+        self._series = [Series(each.run, account, replaces=replaces) for each in runs]
 
     def close(self, loop: Any, error: BaseException | None) -> None:
         """Seal the run's end. `loop` is LangGraph's, if it came so far."""
@@ -72,8 +77,8 @@ class GraphRun(FrameworkRun):
             error = None if finished else Abandoned("The stream was closed before the graph ended.")
         elif isinstance(error, GraphBubbleUp):
             error = None
-        if self.series:
-            self.series.finished = bool(finished)
+        for series in self._series:
+            series.finished = bool(finished)
         if not (finished or error or self.run.halted):
             record_pause(self.context)
         self.output = loop and loop.output

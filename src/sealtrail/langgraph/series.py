@@ -15,7 +15,6 @@ from langgraph._internal._constants import CONFIG_KEY_RESUMING
 from langgraph.types import Command
 
 from sealtrail.adapter import record_resume
-from sealtrail.gate import Series
 from sealtrail.gate.identity import fingerprint
 from sealtrail.langgraph.invocations import state_of
 from sealtrail.langgraph.runs import GraphRun
@@ -30,7 +29,7 @@ def joining_series(governed: GraphRun | None, loop: Any) -> Iterator[None]:
         # Inside a node that has a checkpoint, it begins again with that node.
         if governed and (rerun := state_of(governed.outer).rerun):
             account = fingerprint(rerun.key("graph", governed.run.name)).hex()[:32]
-            governed.series = Series(governed.run, account)
+            governed.join(account)
         yield
         return
     seen = loop.checkpoint["versions_seen"]
@@ -41,7 +40,7 @@ def joining_series(governed: GraphRun | None, loop: Any) -> Iterator[None]:
     seen.pop(f"{_PREFIX}{earlier}", None)
     seen[_PREFIX + account] = {}
     yield
-    governed.series = Series(governed.run, account, replaces=None if resumes else earlier)
+    governed.join(account, replaces=None if resumes else earlier)
     if resumes and earlier:
         record_resume(governed.context, earlier)
 
