@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import datetime
 import subprocess
 import sys
@@ -445,7 +444,7 @@ def test_each_action_on_a_computer_is_a_call(trail):
     agent = Agent("clerk", model=Scripted(turn), tools=[agents.ComputerTool(screen())])
     rule = 'forbid (principal, action, resource == Tool::"computer")'
     instrument(agent, trail, policy(f'{rule} when {{ context.args.text == "bad" }};'))
-    with contextlib.suppress(Denied):  # Older releases send the model an empty screenshot.
+    with pytest.raises(Denied):
         asyncio.run(Runner.run(agent, "Type"))
     assert typed == ["good"]
 

@@ -374,6 +374,15 @@ def test_a_tool_that_runs_elsewhere_is_refused_if_the_policy_names_it(run, billi
     assert run(instrument(billing(capabilities=search), trail, policy())) == "Done"
 
 
+def test_a_realtime_session_is_refused(billing, trail):
+    async def main():
+        async with instrument(billing(), trail).realtime("no such model").session():
+            pass
+
+    with pytest.raises(BadInput, match="realtime"):
+        asyncio.run(main())
+
+
 def test_mistakes_are_named_before_anything_runs(billing, trail):
     with pytest.raises(BadInput, match="takes a Pydantic AI Agent"):
         instrument("billing", trail)
