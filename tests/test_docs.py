@@ -50,6 +50,8 @@ def program(page):
 def test_examples(page, tmp_path, request):
     if page.stem == "langgraph":
         pytest.importorskip("langgraph.graph", reason="the langgraph extra needs Python 3.11")
+    if page.stem == "pydantic-ai":
+        pytest.importorskip("pydantic_ai.agent", reason="the pydantic-ai extra needs Python 3.11")
     with openai_server(["Done."]) as server:
         given = {}
         if page.stem == "production":  # Any local server will do for a witness that is only named.

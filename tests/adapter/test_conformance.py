@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from sealtrail.adapter.conformance import Driver, Job, scenarios
+from sealtrail.errors import MissingExtra
 
 
 def drivers():
@@ -13,7 +14,9 @@ def drivers():
     for file in sorted((Path(__file__).parents[1] / "support" / "drivers").glob("[!_]*.py")):
         try:
             yield import_module(f"support.drivers.{file.stem}").DRIVER
-        except ModuleNotFoundError:
+        except MissingExtra:
+            raise
+        except ImportError:  # With no framework, its name is that of a folder of tests.
             continue
 
 
