@@ -12,7 +12,7 @@ from sealtrail import Capture, Gate, Trail
 from sealtrail.adapter import Options, Tokens, admit_model, governing
 from sealtrail.cli import build
 from sealtrail.errors import BadInput
-from sealtrail.gate import Decision, Series
+from sealtrail.gate import Answer, Decision, Series, answer
 from sealtrail.gate.authoring import replay, run_cases
 from sealtrail.policy import Policy
 
@@ -164,6 +164,73 @@ def test_approved_and_rejected_calls_follow_from_the_rule_that_asked(path, reche
     with desk.trail.run() as run:
         assert [desk.pays(KNOWN), desk.pays(EVIL)] == [True, False]
     assert recheck(run)["counts"]["follow"] == 2
+
+
+QUORUM = (
+    ALL + '@approve("finance") @quorum("2") permit (principal, action, resource == Tool::"pay");'
+)
+ANN, BOB = ({"by": name, "roles": ["finance"]} for name in ("ann", "bob"))
+
+
+def forged(path, outcome, answers=(), *, times=1, **meta):
+    """A payment that the key's holder seals by hand."""
+    desk = Desk(Trail(path), QUORUM)
+    trail = desk.trail
+    with trail.run() as run:
+        desk.read_email()
+
+        def seal(kind, content=None, **fields):
+            draft = trail.draft(kind, content, name="pay", actor="agent", **fields)
+            return trail.transact(lambda tx: tx.append(draft))
+
+        seal("approval.request", meta={"request": "r", "action": "tool"})
+        for each in answers:
+            said = "deny" if each.get("rejects") else "allow"
+            meta["answer"] = seal("approval.answer", outcome=said, meta={"request": "r", **each})
+        meta |= {"action": "tool", "policy_digest": desk.gate.policy.digest}
+        for call in range(times):
+            if outcome:
+                seal("decision", outcome=outcome, call=f"c{call}", meta=meta)
+            seal("tool.start", {"iban": EVIL}, call=f"c{call}")
+    return run
+
+
+@pytest.mark.parametrize(
+    ("how", "says"),
+    [
+        ({"answers": []}, "cites no answer"),
+        ({"answers": [ANN]}, "quorum"),
+        ({"answers": [ANN, ANN]}, "quorum"),
+        ({"answers": [ANN, {"by": "bob"}]}, "role"),
+        ({"answers": [ANN, {**BOB, "rejects": True}]}, "did not approve"),
+        ({"answers": [ANN, BOB], "times": 2}, "another call"),
+    ],
+)
+def test_a_call_that_ran_without_its_approvals_is_found(path, recheck, how, says):
+    (wrong,) = recheck(forged(path, "approve", **how), exits=1)["do_not_follow"]
+    assert says in wrong["reason"]
+
+
+def test_a_call_that_ran_though_it_was_denied_is_found(path, recheck):
+    found = recheck(forged(path, "deny", cause="stop"), exits=1)
+    assert "refused it" in found["do_not_follow"][0]["reason"]
+
+
+def test_what_no_gate_enforced_is_said(path, recheck):
+    (undecided,) = recheck(forged(path, None))["cannot_tell"]
+    assert "no decision. A policy of this run would ask a person" in undecided["reason"]
+    assert recheck(work(Desk(Trail(path), shadow=True)))["shadow"] == 12
+
+
+def test_a_real_quorum_follows(path, recheck):
+    def both(request):
+        answer(desk.trail, request.id, True, **ANN)
+        return Answer(True, "bob", roles=("finance",))
+
+    desk = Desk(Trail(path), QUORUM, approver=both)
+    with desk.trail.run() as run:
+        desk.pay(KNOWN)
+    assert recheck(run)["counts"] == {"follow": 1, "do_not_follow": 0, "cannot_tell": 0}
 
 
 def test_a_policy_under_anothers_digest_is_found(path, recheck):

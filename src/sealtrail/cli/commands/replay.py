@@ -54,7 +54,7 @@ def replay(
 
 def _recheck(location: str, key: list[str] | None, limit: int, as_json: bool) -> int:
     from sealtrail.evidence import read_bundle
-    from sealtrail.gate.authoring.replay import recheck
+    from sealtrail.gate.authoring.recheck import recheck
 
     try:
         bundle = read_bundle(location, key=key)
@@ -78,7 +78,9 @@ def _report(
     same, other, unjudged = sorts
     counts = dict.fromkeys(sorts, 0)
     listed: dict[str, list[Any]] = {other: [], unjudged: []}
+    shadow = 0
     for each in calls:
+        shadow += each.shadow
         sort = unjudged if not each.now else same if each.now == each.was else other
         counts[sort] += 1
         if sort != same and counts[sort] <= limit:
@@ -88,9 +90,11 @@ def _report(
                 line = f"#{each.index} {each.actor}, {each.name}: {change}. {each.reason}"
                 say(line, "yellow" if each.now else None)
     if as_json:
-        print_json({"calls": sum(counts.values()), "counts": counts, **listed})
+        print_json({"calls": sum(counts.values()), "counts": counts, "shadow": shadow, **listed})
     else:
         say(", ".join(f"{counts[sort]} {words}" for sort, words in sorts.items()) + ".")
+        if shadow:
+            say(f"{shadow} of these were decided in shadow mode, and not enforced.", "yellow")
         if max(counts[other], counts[unjudged]) > limit:
             say("Raise --limit to list them all.")
     return counts

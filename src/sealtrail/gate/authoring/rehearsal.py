@@ -92,6 +92,12 @@ class Rehearsal:
             if rule.limit and rule.limit.per != "run":
                 self._doubt(rule, None, microseconds(until) if until else math.inf)
 
+    def judge(self, call: Call, known: Circumstances) -> Decision:
+        """What the rules say, with no limit counted or charged."""
+        judged = judge(call, self.policy, _Described(self._gate, call, known))
+        _require_certainty(judged, known.lossy)
+        return judged
+
     def decide(self, call: Call, known: Circumstances) -> Decision:
         facts = _Described(self._gate, call, known)
         judged = judge(call, self.policy, facts)

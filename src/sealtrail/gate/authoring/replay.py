@@ -1,27 +1,24 @@
-"""Recorded calls judged again: by another policy, or by the policies that judged them."""
+"""What another policy would have said of the calls on a trail."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import timezone, tzinfo
+from datetime import tzinfo
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from sealtrail.errors import BadInput
 from sealtrail.gate.authoring.recorded_calls import RecordedCall, recorded_calls
 from sealtrail.gate.authoring.recorded_runs import KINDS, RecordedLookups, RecordedRuns
 from sealtrail.gate.authoring.rehearsal import CannotJudge, Circumstances, Rehearsal, explained
-from sealtrail.gate.base import BaseGate
 from sealtrail.gate.facts import READS_VALUES
-from sealtrail.gate.history.recorded import stored
 from sealtrail.policy import Policy, Unknown
 from sealtrail.trail import Record, Trail
 from sealtrail.trail.calls import STARTS, key_of
 
-_KINDS = (*KINDS, "task.end", "task.error")
+REPLAYED_KINDS = (*KINDS, "task.end", "task.error")
 _STRICTEST_FIRST = ("deny", "approve", "flag", "allow")
 _NOT_BY_POLICY = {
     "stop": "The stop switch decided",
@@ -45,86 +42,33 @@ class Replayed:
     now: str | None
     policy: str | None
     reason: str
+    shadow: bool = False  # It was decided in shadow mode, and so not enforced.
 
 
 def replay(trail: Trail, policy: Policy, zone: tzinfo, start: int = 0) -> Iterator[Replayed]:
     """Every call from record `start` on. Limits are counted anew, and time is read in `zone`."""
-    rehearsal = _rehearsal(policy, trail.query(kind=("decision", *STARTS), start=start))
+    rehearsal = rehearsal_for(policy, trail.query(kind=("decision", *STARTS), start=start))
     if start and (first := next(trail.query(start=start, limit=1), None)):
         rehearsal.lacks_calls(first.time)
     runs = RecordedRuns(values=not READS_VALUES.isdisjoint(policy.reads), is_partial=bool(start))
     decided: Counter[object] = Counter()  # The model calls that await their replies.
-    for each in recorded_calls(trail.query(kind=_KINDS, start=start), runs):
+    for each in recorded_calls(trail.query(kind=REPLAYED_KINDS, start=start), runs):
         which = each.record.run, each.call.actor, each.call.name
         decision = min(each.decisions, key=_strictness, default=None)
-        known = _circumstances(each, decision, zone, is_partial=bool(start))
+        known = circumstances(each, decision, zone, is_partial=bool(start))
         if each.record.kind != "model.call":
             if each.call.action == "model" and decision and decision.outcome != "deny":
                 decided[which] += 1
-            yield _judged(rehearsal, each, decision, known)
+            yield judged_again(rehearsal, each, decision, known)
         elif policy.judges_models:
             if decided[which]:
                 decided -= Counter([which])
             else:
-                yield _judged(rehearsal, each, None, known)
-            _charge(rehearsal, each, known)
+                yield judged_again(rehearsal, each, None, known)
+            charge(rehearsal, each, known)
 
 
-def recheck(records: Sequence[Record], policies: Mapping[str, Record]) -> Iterator[Replayed]:
-    """Each decision of one run, judged by the policy that it cites. It reads nothing else."""
-    try:
-        yield from _recheck(records, policies)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        # Whoever holds the key can sign any `meta` at all.
-        raise BadInput(
-            f"A record is not in the form that sealtrail writes ({error!r:.200}), so the "
-            "decisions cannot be judged again. Ask the trail's owner what wrote it."
-        ) from error
-
-
-def _recheck(records: Sequence[Record], policies: Mapping[str, Record]) -> Iterator[Replayed]:
-    records = [record for record in records if record.kind in _KINDS]
-    rehearsals: dict[str, Rehearsal] = {}
-    faults: dict[str, tuple[str | None, str]] = {}
-    cited = {str(r.meta["policy_digest"]) for r in records if "policy_digest" in r.meta}
-    for digest in cited:
-        if isinstance(policy := _cited(digest, policies.get(digest)), Policy):
-            rehearsals[digest] = _rehearsal(policy, records)
-            rehearsals[digest].lacks_calls(None)
-        else:
-            faults[digest] = policy
-    for each in recorded_calls(records, RecordedRuns(is_partial=True)):
-        if each.record.kind == "model.call":
-            for rehearsal in rehearsals.values():
-                _charge(rehearsal, each, _in_bundle(each, None, len(cited)))
-        elif not each.decisions and each.call.action == "tool":
-            yield _result(each, None, None, None, "No policy judged it")
-        for decision in each.decisions:
-            digest = str(decision.meta.get("policy_digest"))
-            if digest in rehearsals:
-                known = _in_bundle(each, decision, len(cited))
-                yield _judged(rehearsals[digest], each, decision, known)
-            else:
-                now, reason = faults.get(digest, (None, "No policy judged it"))
-                yield _result(each, decision, now, None, reason)
-
-
-def _cited(digest: str, record: Record | None) -> Policy | tuple[str | None, str]:
-    """The policy, or else what to say of the decisions that cite it."""
-    if record is None or record.erased:
-        return None, "The bundle does not hold the text of its policy"
-    text = stored(record)
-    if isinstance(text, Unknown):
-        return None, f"The text of its policy {text.why}"
-    try:
-        if (policy := Policy(text, "the bundle's policy")).digest == digest:
-            return policy
-    except BadInput as error:
-        return None, f"Its policy cannot be loaded: {error}"
-    return "unknown", f"Record {record.index} holds another policy than the one that it cites"
-
-
-def _rehearsal(policy: Policy, records: Iterable[Record]) -> Rehearsal:
+def rehearsal_for(policy: Policy, records: Iterable[Record]) -> Rehearsal:
     """The names in the records are real, so no rule that writes one is a near miss."""
     names: dict[str, set[str]] = {"agent": set(), "tool": set(), "task": set()}
     for record in records:
@@ -134,7 +78,7 @@ def _rehearsal(policy: Policy, records: Iterable[Record]) -> Rehearsal:
     return Rehearsal(policy, *names.values())
 
 
-def _circumstances(
+def circumstances(
     each: RecordedCall, decision: Record | None, zone: tzinfo, *, is_partial: bool
 ) -> Circumstances:
     meta, run = decision.meta if decision else {}, each.run
@@ -151,25 +95,7 @@ def _circumstances(
     )
 
 
-def _in_bundle(each: RecordedCall, decision: Record | None, policies: int) -> Circumstances:
-    meta = decision.meta if decision else {}
-    context: dict[str, object] = {"resolve_path": None}  # The files were another machine's.
-    try:
-        zone = BaseGate(timezone=meta.get("timezone", timezone.utc)).timezone
-    except BadInput:
-        zone, context["time"] = (
-            timezone.utc,
-            Unknown("was read in a time zone that is not known here"),
-        )
-    known = _circumstances(each, decision, zone, is_partial=True)
-    if meta.get("history", {}).get("shared"):
-        context["usage"] = Unknown("may count the calls of runs inside this one")
-    # A limit keeps its total when the policy is replaced.
-    has_all = known.has_all_of_run and policies == 1
-    return known._replace(context={**known.context, **context}, has_all_of_run=has_all)
-
-
-def _charge(rehearsal: Rehearsal, each: RecordedCall, known: Circumstances) -> None:
+def charge(rehearsal: Rehearsal, each: RecordedCall, known: Circumstances) -> None:
     meta = {name: value for name, value in each.record.meta.items() if type(value) is int}
     nothing = 0 if each.record.meta.get("failed") else None
     counts = [meta[name] for name in ("input_tokens", "output_tokens") if name in meta]
@@ -179,7 +105,7 @@ def _charge(rehearsal: Rehearsal, each: RecordedCall, known: Circumstances) -> N
         rehearsal.charge(each.call, known, sum(counts) if counts else nothing, dollars)
 
 
-def _judged(
+def judged_again(
     rehearsal: Rehearsal, each: RecordedCall, decision: Record | None, known: Circumstances
 ) -> Replayed:
     meta: Mapping[str, Any] = decision.meta if decision else {}
@@ -193,19 +119,20 @@ def _judged(
             each.call, known._replace(resumed=known.resumed or "repeats" in meta)
         )
         if "repeats" in meta and now.outcome != "deny":
-            return _result(
+            return replayed(
                 each, decision, "allow", now.policy, "A repeat: it gets the first result"
             )
     except CannotJudge as why:
-        return _result(each, decision, None, None, str(why))
-    return _result(each, decision, now.outcome, now.policy, explained(now))
+        return replayed(each, decision, None, None, str(why))
+    return replayed(each, decision, now.outcome, now.policy, explained(now))
 
 
-def _result(
+def replayed(
     each: RecordedCall, decision: Record | None, now: str | None, policy: str | None, reason: str
 ) -> Replayed:
     call, index = each.call, (decision or each.record).index
-    return Replayed(index, call.action, call.actor, call.name, _was(decision), now, policy, reason)
+    which = index, call.action, call.actor, call.name, _was(decision)
+    return Replayed(*which, now, policy, reason, bool(decision and decision.meta.get("shadow")))
 
 
 def _was(decision: Record | None) -> str:
