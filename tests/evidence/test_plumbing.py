@@ -61,6 +61,6 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path):
 
 
 def test_a_missing_module_names_its_extra():
-    expected = r"no_such_module.*pip install 'sealtrail\[otel\]'"
+    expected = r"no_such_module.*pip install 'sealtrail\[otel\] @"
     with pytest.raises(MissingExtra, match=expected), needs_extra("otel", "OpenTelemetry"):
         import no_such_module  # noqa: F401

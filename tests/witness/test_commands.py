@@ -45,6 +45,20 @@ def test_from_no_witness_to_a_verdict(witness, path, tmp_path):
     assert json.loads(run(0, "witness", "status", path, "--json"))[0]["behind"] == 0
 
 
+def test_the_command_that_lets_in_a_restore_closes_the_old_origin(audit, witness, path, tmp_path):
+    folder, old = tmp_path / "witness", audit.checkpoint()
+    saved = tmp_path / "saved.checkpoint"
+    saved.write_bytes(old.note.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert f"Let in already: {old.origin}" in run(0, "witness", "allow", folder, saved, old.signer)
+    with Trail(backup(audit, tmp_path / "restored.db")) as restored:
+        restored.restore()
+        [refused] = restored.witnesses.sync()
+    _, *words = shlex.split(refused.failure.message.partition("witness allow ")[2])
+    assert f"again with --replaces {old.origin}" in run(0, "witness", "allow", folder, *words[:2])
+    assert f"Closed: {old.origin}, with 2 records" in run(0, "witness", "allow", folder, *words)
+    assert "in this one's place" in run(1, "witness", "sync", path)
+
+
 def test_a_conflict_is_shown_on_both_sides(audit, witness, tmp_path, monkeypatch):
     old = backup(audit, tmp_path / "old.db")
     audit.log("payment", 900)

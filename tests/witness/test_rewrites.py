@@ -1,15 +1,19 @@
 """The key's holder tries every way to another history, and an auditor verifies the result."""
 
+import gzip
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 from support.edits import accepted_edits, verify_data
 from support.stores import sql
 from support.witnesses import backup, elsewhere, witness_in
 
 from sealtrail import Trail
-from sealtrail.errors import Tampered
+from sealtrail.errors import BadInput, Tampered
 from sealtrail.evidence import attest, bundle, verify_file, with_witnesses
 from sealtrail.proof.cosignature import Cosignature, TreeHead
-from sealtrail.proof.note import sign_note
+from sealtrail.proof.note import Signer, sign_note
 from sealtrail.trail import keys
 from sealtrail.trail.witness_client import WitnessFailed
 
@@ -55,7 +59,7 @@ def test_an_honest_trail_says_how_far_when_and_by_whom(audit, witness):
     assert (verdict.status, cosignature.head.size) == ("intact", 2)
     assert f"Witnessed up to record 1 by auditor at {cosignature.time:%Y-%m-%d}" in verdict.notes[0]
     assert "can still rewrite them: 1 record" in verdict.notes[1]
-    assert "No witness was asked" in verdict.notes[2]
+    assert "auditor was not asked" in verdict.notes[2]
     assert statuses(audit, witness) == ("intact", "intact")
     assert "Only the owner vouches" in with_witnesses(audit.verify(), audit).notes[0]
 
@@ -101,6 +105,53 @@ def test_a_restore_is_a_new_history_until_it_is_let_in(forger, witness):
     assert (failure(forger), statuses(forger, witness)) == (None, ("intact", "intact"))
     notes = "\n".join(audited(forger, witness, asking=True).notes)
     assert "This trail lacks some of those; the witness let it in" in notes
+    assert "so the owner can go back to it" in notes
+
+
+def test_the_owner_cannot_go_back_to_the_trail_that_a_restore_replaced(audit, witness, tmp_path):
+    first = audit.checkpoint()
+    with Trail(backup(audit, tmp_path / "restored.db")) as restored:
+        restored.restore()
+        second = restored.checkpoint()
+        assert restored.witnesses.allow_command().endswith(f" --replaces {first.origin}")
+        witness.folder.allow(second.origin, second.signer, [first.origin])
+        restored.log("payment", 900)
+        assert (failure(restored), statuses(restored, witness)) == (None, ("intact", "intact"))
+        assert "go back" not in "".join(audited(restored, witness, asking=True).notes)
+
+        assert "in this one's place" in audited(audit, witness, asking=True).problems[0]
+        index = audit.log("payment", 9).index
+        assert (failure(audit), statuses(audit, witness)) == ("conflict", ("untrusted",) * 2)
+        assert not verify_data(bundle(audit, index).to_dict(), tmp_path, witness=witness.key)
+
+        # The operator can go back knowingly, and that closes the newest trail of the line.
+        witness.folder.allow("third", second.signer, [second.origin])
+        with pytest.raises(BadInput, match="--replaces third"):
+            witness.let_in(audit)
+        witness.folder.allow(first.origin, first.signer, ["third"])
+        assert (failure(audit), failure(restored)) == (None, "conflict")
+
+
+def test_each_witness_that_was_not_asked_is_named(audit, witness, tmp_path):
+    with witness_in(tmp_path / "second", "second") as second:
+        second.watch(audit)
+        verdict = with_witnesses(audit.verify(), audit, [witness.key, second.key], witness.url)
+    assert [note.split()[0] for note in verdict.notes if "not asked" in note] == ["second"]
+
+
+def test_a_migration_does_not_launder_a_rewrite(witness, tmp_path, monkeypatch):
+    released = Path(__file__).parents[1] / "trail" / "version-1" / "audit.db.gz"
+    key = Signer("sealtrail", b"2" * 32).export()
+    for name in ("true.db", "old.db"):
+        (tmp_path / name).write_bytes(gzip.decompress(released.read_bytes()))
+    with elsewhere(tmp_path / "true.db", monkeypatch, key) as trail:
+        witness.watch(trail)
+        assert statuses(trail, witness) == ("intact", "intact")
+    with elsewhere(tmp_path / "old.db", monkeypatch, key) as forger:
+        assert statuses(forger, witness) == ("untrusted", "tampered")
+        forger.log("payment", 9)
+        forger.witnesses.add(witness.url, witness.key)
+        assert (failure(forger), statuses(forger, witness)[1]) == ("conflict", "tampered")
 
 
 def test_a_rotation_does_not_launder_a_rewrite(audit, old, witness, monkeypatch):
@@ -196,6 +247,27 @@ def test_a_bundle_has_the_first_cosignature_that_covers_it(audit, witness, tmp_p
     assert verdict().status == "untrusted"
     assert failure(audit) is None
     assert [each.head.size for each in verdict().cosignatures] == [size, audit.size - 1]
+
+
+def test_an_erasure_in_a_bundle_needs_a_cosignature_too(audit, witness, tmp_path):
+    def verdict():
+        return verify_data(bundle(audit, index).to_dict(), tmp_path, witness=witness.key)
+
+    index = audit.log("payment", 900).index
+    assert (failure(audit), verdict().status) == (None, "intact")
+    audit.erase(index, reason="Sealed on a copy that no witness sees")
+    assert "covers its erasure" in verdict().problems[0]
+    assert (failure(audit), verdict().status) == (None, "intact")
+
+
+@pytest.mark.parametrize("hours", [0, 5])
+def test_a_bundle_says_if_it_was_witnessed_late(audit, witness, tmp_path, monkeypatch, hours):
+    record = audit.log("payment", 9)
+    later = record.time.timestamp() + 3600 * hours
+    monkeypatch.setattr("sealtrail.witness.cosigning.time", SimpleNamespace(time=lambda: later))
+    assert failure(audit) is None
+    verdict = verify_data(bundle(audit, record.index).to_dict(), tmp_path, witness=witness.key)
+    assert (verdict.status, "Witnessed late" in verdict.notes[-1]) == ("intact", hours > 0)
 
 
 def test_no_edit_of_a_cosigned_bundle_passes(audit, witness, tmp_path):

@@ -82,6 +82,7 @@ class Proved:
     checkpoint: Checkpoint
     records: list[Record]
     disclosures: list[Disclosure]
+    erasures: list[Record]
     changes: list[KeyChange]
     stamps: list[Stamp]
     policies: dict[str, Record]
@@ -135,7 +136,9 @@ def open_bundle(bundle: Bundle) -> Proved:
         raise Tampered("a supporting record is shown as erased, with no proof of that")
     _check_subject(bundle.subject, records)
     policies = _policies(judging.records, records)
-    return Proved(checkpoint, records, shown.disclosures, changes, stamps, policies, cosignatures)
+    return Proved(
+        checkpoint, records, shown.disclosures, erasures, changes, stamps, policies, cosignatures
+    )
 
 
 def cited_policies(records: Iterable[Record]) -> dict[str, int]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import timedelta
+from typing import Any, NamedTuple
 
 from sealtrail.errors import BadInput, Tampered
+from sealtrail.evidence.bundles import Proved
 from sealtrail.proof.cosignature import Cosignature, WitnessKey
 from sealtrail.proof.note import NoteError
 from sealtrail.text import count, utc
@@ -30,6 +32,7 @@ from sealtrail.trail.witnesses import (
 
 WitnessKeys = GivenKey | Iterable[GivenKey]
 _UNCHECKED = " Only the owner vouches for that witness: give its key to check it."
+_USUAL_DELAY = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,13 @@ def parse_witness_keys(given: WitnessKeys) -> list[WitnessKey]:
     several = isinstance(given, Iterable) and not isinstance(given, str)
     each: Any = given if several else [given]
     return list(dict.fromkeys(map(parse_witness_key, each)))
+
+
+class _Served(NamedTuple):
+    """A witness's newest checkpoint of one origin."""
+
+    cosignature: Cosignature
+    closed: bool
 
 
 class _Findings:
@@ -100,10 +110,13 @@ def with_witnesses(
             newest = [c for each in urls for c in _held(snapshot, each, served[each], found)]
             for key in keys:
                 _check_trail(snapshot, key, [c for c in newest if c.witness == key], found)
-            if not urls and found.cosignatures:
-                found.notes.append(
-                    "No witness was asked, so this may be an older copy: give its address to check."
-                )
+            asked = {each.cosignature.witness for answer in served.values() for each in answer}
+            found.notes += [
+                f"{each.witness.name} was not asked, so this may be an older copy:"
+                " give its address to check."
+                for each in found.cosignatures
+                if each.witness not in asked and not found.gaps
+            ]
             for other in witnessed(snapshot):
                 if other.key not in keys:
                     found.notes.append(f"{other}{_UNCHECKED if other.size else ''}")
@@ -113,14 +126,15 @@ def with_witnesses(
     return found.added_to(verdict)
 
 
-def _served(url: str, origins: list[str], keys: list[WitnessKey]) -> list[Cosignature]:
+def _served(url: str, origins: list[str], keys: list[WitnessKey]) -> list[_Served]:
     """A witness's newest checkpoint of a trail, and of each whose place that one took."""
     served = []
     for origin in origins:
-        if (note := newest_checkpoint(url, origin, TIMEOUT_SECONDS)) is not None:
+        note, closed = newest_checkpoint(url, origin, TIMEOUT_SECONDS)
+        if note is not None:
             try:
-                served.append(Cosignature.open(note, keys))
-                if served[-1].head.origin != origin:
+                served.append(_Served(Cosignature.open(note, keys), closed))
+                if served[-1].cosignature.head.origin != origin:
                     raise NoteError("it is of another trail")
             except NoteError as error:
                 raise WitnessFailed(
@@ -131,11 +145,18 @@ def _served(url: str, origins: list[str], keys: list[WitnessKey]) -> list[Cosign
 
 
 def _held(
-    snapshot: Snapshot, url: str, served: list[Cosignature], found: _Findings
+    snapshot: Snapshot, url: str, served: list[_Served], found: _Findings
 ) -> list[Cosignature]:
     """Those of a witness's checkpoints that are of this trail and part of it."""
-    own = [each for each in served if each.head.origin == snapshot.checkpoint.origin]
-    for each in served:
+    own = [each for each, _ in served if each.head.origin == snapshot.checkpoint.origin]
+    for each, closed in served:
+        if each in own and closed:
+            found.gaps.append(f"{each.witness.name} has let in another trail in this one's place")
+        elif own and each not in own and not closed:
+            found.notes.append(
+                f"{each.witness.name} has not closed {each.head.origin}, whose place this trail"
+                " took, so the owner can go back to it. See `sealtrail witness allow --help`."
+            )
         if _holds(snapshot, each):
             continue
         seen = (
@@ -192,14 +213,10 @@ def _check_trail(
         )
 
 
-def with_cosignatures(
-    verdict: Verdict,
-    indexes: Sequence[int],
-    cosignatures: Sequence[Cosignature],
-    keys: Sequence[WitnessKey],
-) -> Verdict:
-    """A sound bundle's verdict, with how far its cosignatures cover the records at `indexes`."""
-    found = _Findings()
+def with_cosignatures(verdict: Verdict, proved: Proved, keys: Sequence[WitnessKey]) -> Verdict:
+    """A sound bundle's verdict, with how far its cosignatures cover its records."""
+    found, cosignatures = _Findings(), proved.cosignatures
+    indexes = [record.index for record in proved.records]
     for key in dict.fromkeys([*keys, *(each.witness for each in cosignatures)]):
         its = [each for each in cosignatures if each.witness == key]
         found.notes += [
@@ -207,10 +224,26 @@ def with_cosignatures(
         ]
         if key in keys:
             found.cosignatures += its
+            found.notes += _delays(its, proved, indexes)
             reach = max((each.head.size for each in its), default=0)
             if left := len(indexes) - bisect_left(indexes, reach):
                 found.gaps.append(f"no cosignature by {key} covers {left:,} of its records")
+            elif unseen := [each.index for each in proved.erasures if each.index >= reach]:
+                found.gaps.append(f"no cosignature by {key} covers its erasure, record {unseen[0]}")
     return found.added_to(verdict)
+
+
+def _delays(cosignatures: list[Cosignature], proved: Proved, indexes: list[int]) -> Iterator[str]:
+    """A late cosignature is all that shows of records that were written again, or backdated."""
+    earlier = 0
+    for each in sorted(cosignatures, key=lambda each: each.head.size):
+        if (covered := bisect_left(indexes, each.head.size)) > earlier:
+            earlier, last = covered, proved.records[covered - 1]
+            if each.time - last.time > _USUAL_DELAY:
+                yield (
+                    f"Witnessed late: record {last.index} is dated {utc(last.time)}, and the key's"
+                    f" holder could have written it until {utc(each.time)}."
+                )
 
 
 def coverage(cosignature: Cosignature, indexes: Sequence[int]) -> str:

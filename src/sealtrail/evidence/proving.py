@@ -76,8 +76,9 @@ def prove(
             ended = any(each.kind in RUN_ENDS and each.seq is not None for each in entries.records)
             subject = RunSubject(run_id, ended)
         judged = entries.records if content and run is not None else []
-        cosignatures = [] if for_manifest else _cosignatures(snapshot, entries.records, fresh)
-        made = _assemble(snapshot, subject, entries, _policies(snapshot, judged), cosignatures)
+        policies, erasures = _policies(snapshot, judged), list(_erasures(snapshot, entries))
+        cosigned = [] if for_manifest else _cosignatures(snapshot, entries.records, erasures, fresh)
+        made = _assemble(snapshot, subject, entries, erasures, policies, cosigned)
     try:
         return made, open_bundle(made)
     except Tampered as fault:
@@ -96,10 +97,10 @@ def _assemble(
     snapshot: Snapshot,
     subject: RecordSubject | RunSubject,
     entries: Entries,
+    erasures: list[Record],
     policies: list[Record],
     cosignatures: list[Cosignature],
 ) -> Bundle:
-    erasures = list(_erasures(snapshot, entries))
     stamps = _stamps(snapshot, entries.records)
     stamped = [stamp.record for stamp in stamps]
     changes = snapshot.key_records()
@@ -144,12 +145,12 @@ def _policies(snapshot: Snapshot, records: list[Record]) -> list[Record]:
 
 
 def _cosignatures(
-    snapshot: Snapshot, records: list[Record], fresh: Sequence[Cosignature]
+    snapshot: Snapshot, records: list[Record], erasures: list[Record], fresh: Sequence[Cosignature]
 ) -> list[Cosignature]:
-    """Each witness's first after the run's end and after the last record, or else its newest."""
+    """Each witness's first after the run's end, its last record and its erasure; or its newest."""
     chosen = []
     for witness in witnessed(snapshot, removed=True):
-        for last in _ends(records):
+        for last in [*_ends(records), *(each.index for each in erasures[-1:])]:
             found = first_cosignature(snapshot, witness.key, last)
             if not found or found.head.size <= last:
                 found = next((each for each in fresh if each.witness == witness.key), found)

@@ -90,8 +90,7 @@ def verify_file(
     elif proved.stamps:
         notes.append("Its timestamp was not checked: give the authority's certificate.")
     verdict = Verdict("untrusted" if problems else "intact", size, problems, notes, checkpoint)
-    indexes = [record.index for record in proved.records]
-    return with_cosignatures(verdict, indexes, proved.cosignatures, witnesses)
+    return with_cosignatures(verdict, proved, witnesses)
 
 
 def read_bundle(path: Location, *, key: Keys | None = None) -> Proved:

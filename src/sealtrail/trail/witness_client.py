@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from shlex import quote
 from typing import Literal
 
 from sealtrail.errors import BadInput, KeyProblem, SealtrailError, Tampered
@@ -78,12 +79,12 @@ def parse_witness_url(url: str) -> str:
     return parts.geturl().rstrip("/").removesuffix("/add-checkpoint")
 
 
-def newest_checkpoint(url: str, origin: str, timeout: float) -> str | None:
-    """The note that a witness serves for an origin, unverified. `None` if it has none."""
+def newest_checkpoint(url: str, origin: str, timeout: float) -> tuple[str | None, bool]:
+    """The note that a witness serves for an origin, unverified, and whether it has closed that."""
     status, reply = _ask(url, checkpoint_path(origin), timeout)
-    if status not in (200, 404):
+    if status not in (200, 404, 410):
         raise _unusable(url, f"it answered with HTTP status {status}")
-    return reply.decode(errors="replace") if status == 200 else None
+    return None if status == 404 else reply.decode(errors="replace"), status == 410
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class WitnessClient:
             with self.store.reading() as session:  # Let go before the witness is asked.
                 snapshot = Snapshot(session)
                 checkpoint = snapshot.checkpoint
+                command = allow_command(checkpoint, snapshot.follows())
                 if old_size > snapshot.size:
                     raise self._conflict(f"it has seen {count(old_size, 'record')}")
                 size = old_size if again else snapshot.size
@@ -113,7 +115,7 @@ class WitnessClient:
                 path, body = "/add-checkpoint", str(_submission(snapshot, old_size, size, note))
                 if rotating:
                     if not (rotations := _rotations(snapshot)):
-                        raise self._refusal(checkpoint, "does not accept this trail's key")
+                        raise self._refusal(command, "does not accept this trail's key")
                     path, body = "/rotate-key", json.dumps([*rotations, body])
             if (left := deadline - time.monotonic()) <= 0:
                 raise _unusable(self.url, "it is too slow")
@@ -125,12 +127,14 @@ class WitnessClient:
                 old_size, again = told, False
             elif status in (409, 422):  # Version 1.0 of the protocol has 409 for another root.
                 raise self._conflict(f"its first {count(old_size, 'record')} are different")
+            elif status == 410:
+                raise self._conflict("its operator let in a restored trail in this one's place")
             elif status == 403 and not rotating:
                 rotating, again = True, False
             elif rotating and 400 <= status < 500:  # Only our witness follows a rotation.
-                raise self._refusal(checkpoint, "does not accept this trail's key")
+                raise self._refusal(command, "does not accept this trail's key")
             elif status == 404:
-                raise self._refusal(checkpoint, "does not know this trail, or is at another path")
+                raise self._refusal(command, "does not know this trail, or is at another path")
             else:
                 raise _unusable(self.url, f"it answered with HTTP status {status}")
         raise _unusable(self.url, "it named another size at each attempt")
@@ -156,10 +160,10 @@ class WitnessClient:
             ) from None
         return cosignature
 
-    def _refusal(self, checkpoint: Checkpoint, what: str) -> WitnessFailed:
+    def _refusal(self, command: str, what: str) -> WitnessFailed:
         return WitnessFailed(
             f"The witness at {self.url} {what}. Its operator must let in a new or restored trail,"
-            f" or a recovered key, with: {allow_command(checkpoint)}",
+            f" or a recovered key, with: {command}",
             "refused",
         )
 
@@ -172,10 +176,11 @@ class WitnessClient:
         )
 
 
-def allow_command(checkpoint: Checkpoint) -> str:
-    """What a witness's operator runs to let this trail in."""
-    origin, key = quote(checkpoint.origin), quote(str(checkpoint.signer))
-    return f"sealtrail witness allow FOLDER {origin} {key}"
+def allow_command(checkpoint: Checkpoint, replaces: Iterable[str] = ()) -> str:
+    """What a witness's operator runs to let this trail in, in the place of any others."""
+    words = [checkpoint.origin, str(checkpoint.signer)]
+    words += [word for origin in replaces for word in ("--replaces", origin)]
+    return f"sealtrail witness allow FOLDER {shlex.join(words)}"
 
 
 def root_at(snapshot: Snapshot, size: int) -> bytes:

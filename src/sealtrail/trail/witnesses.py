@@ -29,6 +29,7 @@ from sealtrail.trail.witness_client import (
     Cause,
     WitnessClient,
     WitnessFailed,
+    allow_command,
     parse_witness_key,
     parse_witness_url,
 )
@@ -220,6 +221,12 @@ class Witnesses:
         """How far each has cosigned. Nobody is contacted."""
         with self.store.reading() as session:
             return witnessed(Snapshot(session))
+
+    def allow_command(self) -> str:
+        """What a witness's operator runs to let this trail in."""
+        with self.store.reading() as session:
+            snapshot = Snapshot(session)
+            return allow_command(snapshot.checkpoint, snapshot.follows())
 
     def add(self, url: str, key: GivenKey) -> bool:
         """Have the trail's writers submit to a witness. False if they do already, at this URL."""

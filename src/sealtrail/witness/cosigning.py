@@ -35,9 +35,11 @@ def add_checkpoint(folder: WitnessFolder, body: str, rotations: Sequence[str] = 
 
     # One transaction from the comparison to the update, or a race could take the witness back.
     with folder.transaction():
-        # 1. The origin is known.
+        # 1. The origin is known, and not closed.
         if (held := folder.held(head.origin)) is None:
             return Reply(404, "This trail is not let in. See `sealtrail witness allow`.\n")
+        if held.successor:
+            return Reply(410, "Another trail has taken the place of this one.\n")
 
         # 2. Its key signed the checkpoint.
         try:

@@ -10,7 +10,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -32,7 +32,7 @@ _SCHEMA = f"""
 CREATE TABLE signer (key TEXT);
 CREATE TABLE trails (
     origin TEXT PRIMARY KEY, key TEXT, retired TEXT, size INTEGER, root BLOB, note TEXT,
-    time INTEGER, path TEXT UNIQUE
+    time INTEGER, successor TEXT, path TEXT UNIQUE
 );
 CREATE TABLE conflicts (
     origin TEXT, size INTEGER, root BLOB, proved INTEGER, time INTEGER, held TEXT, request TEXT,
@@ -41,7 +41,7 @@ CREATE TABLE conflicts (
 PRAGMA user_version = {_VERSION};
 PRAGMA journal_mode = WAL;
 """
-_TRAILS = "SELECT origin, key, retired, size, root, note, time FROM trails"
+_TRAILS = "SELECT origin, key, retired, size, root, note, time, successor FROM trails"
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Held:
     root: bytes = fold([])
     note: str = ""
     time: int = 0
+    successor: str | None = None
+    """The origin that took its place. Nothing more is cosigned under this one."""
 
 
 @dataclass(frozen=True)
@@ -140,21 +142,34 @@ class WitnessFolder:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
-    def allow(self, origin: str, key: Verifier) -> Held | None:
-        """Let a trail in, or change its key. What was cosigned stays. Returns it as it was."""
+    def allow(self, origin: str, key: Verifier, replaces: Collection[str] = ()) -> Held | None:
+        """Let a trail in, or change its key. What was cosigned stays. Returns it as it was.
+
+        The origins that it `replaces` are closed, or their owner could go back to one of them.
+        """
         if not _NAME.fullmatch(origin):
             raise BadInput(
                 "An origin is the first line that `sealtrail checkpoint TRAIL` prints,"
                 " such as sealtrail/0f3c…"
             )
+        if origin in replaces:
+            raise BadInput("A trail cannot replace itself. Name its origin before the restore.")
         with self.transaction():
             before = self.held(origin)
+            if before and before.successor and before.successor not in replaces:
+                raise BadInput(
+                    "That trail was replaced. To go back to it, and give up all that was sealed"
+                    f" since, add: --replaces {quote(before.successor)}"
+                )
             if before and str(key) in before.retired.split():
                 raise BadInput(
                     f"That key handed this trail on to {before.key}, so it never signs it again."
                     " If that was a thief's doing, the owner restores the trail under a new origin."
                 )
-            self.hold(replace(before, key=str(key)) if before else Held(origin, str(key)))
+            for old in replaces:
+                sql = "UPDATE trails SET successor = ? WHERE ? IN (origin, successor)"
+                self._db.execute(sql, [origin, old])
+            self.hold(replace(before or Held(origin, ""), key=str(key), successor=None))
         return before
 
     def held(self, origin: str) -> Held | None:
@@ -171,7 +186,7 @@ class WitnessFolder:
 
     def hold(self, held: Held) -> None:
         row = *astuple(held), checkpoint_path(held.origin)
-        self._db.execute("REPLACE INTO trails VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._db.execute("REPLACE INTO trails VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def keep_conflict(self, held: Held, size: int, root: bytes, request: str) -> bool:
         """Whether it is kept. The first ones are, so that no flood can push them out."""

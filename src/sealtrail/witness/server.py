@@ -124,7 +124,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(length))
         if self.command == "GET":
             held = self.server.folder.served_at(self.path)
-            return Reply(200, held.note) if held and held.note else _NOT_FOUND
+            if not (held and held.note):
+                return _NOT_FOUND
+            return Reply(410 if held.successor else 200, held.note)
         if (call := _CALLS.get(self.path)) is None:
             return _NOT_FOUND
         try:

@@ -58,7 +58,8 @@ def prove(
         made, proved = proving.prove(trail, index, run, content, fresh)
         witnesses = trail.witnesses.status()
     indexes = [record.index for record in proved.records]
-    covering = {each.witness: each for each in proved.cosignatures if each.head.size > indexes[-1]}
+    last = max(record.index for record in (proved.records[-1], *proved.erasures))
+    covering = {each.witness: each for each in proved.cosignatures if each.head.size > last}
     for witness in witnesses:
         if witness.key not in covering:
             warning = f"{witness.name} has not cosigned all of it, so `verify --witness` exits 3."

@@ -57,8 +57,11 @@ def init(
 @group.command(rich_help_panel=_OPERATOR)
 def allow(
     folder: Folder,
-    origin: Annotated[str, argument("ORIGIN", "The first line of the trail's checkpoint.")],
+    origin: Annotated[str, argument("ORIGIN", "The first line of a checkpoint, or its file.")],
     key: Annotated[str, argument("VKEY", "The trail's verifier key, or its file.")],
+    replaces: Annotated[
+        list[str] | None, option("ORIGIN", "After a restore: the old origin, which is then closed.")
+    ] = None,
 ) -> None:
     """Let one trail in, or accept the key that replaces a lost one."""
     from sealtrail.trail.keys import parse_verifiers
@@ -67,16 +70,17 @@ def allow(
     verifier, *more = parse_verifiers(key)
     if more:
         raise BadInput(f"{key} holds several keys. Give the one that signs this trail.")
-    origin = origin.strip()
+    origin, replaced = _origin(origin), list(map(_origin, replaces or ()))
     with closing(WitnessFolder(folder)) as witness:
-        before = witness.allow(origin, verifier)
-        others = [t for t in witness.trails() if str(verifier) in (t.key, *t.retired.split())]
-    if before is None:
+        before = witness.allow(origin, verifier, replaced)
+        trails = {held.origin: held for held in witness.trails()}
+    if before is None or before.successor:
         say(f"Now let in: {origin}", "green")
-        for other in [each for each in others if each.size][-3:]:
+        others = [t for t in trails.values() if str(verifier) in (t.key, *t.retired.split())]
+        for other in [t for t in others if t.origin != origin and not t.successor][-3:]:
             say(
-                f"This key also signs {other.origin}, of which {count(other.size, 'record')} are"
-                " cosigned. If the new trail takes its place, ask which of those it lacks.",
+                f"This key also signs {other.origin}. If the new trail takes its place, run this"
+                f" again with --replaces {quote(other.origin)}, or the owner can go back to it.",
                 "yellow",
             )
     elif before.key == str(verifier):
@@ -84,6 +88,20 @@ def allow(
     else:
         say(f"{origin} now needs this key, in place of {before.key}", "yellow")
         say(f"It must still extend the {count(before.size, 'record')} cosigned so far.")
+    for old in replaced:
+        if held := trails.get(old):
+            seen = count(held.size, "record")
+            say(f"Closed: {old}, with {seen} cosigned. Ask the owner which of those are lost.")
+        else:
+            say(f"Nothing to close: this witness does not know {old}.", "yellow")
+
+
+def _origin(given: str) -> str:
+    """An origin, given as itself or as a file that starts with it, such as a checkpoint."""
+    from sealtrail.trail.keys import read_text
+
+    text = read_text(Path(given)) if os.path.isfile(given) else given
+    return text.strip().partition("\n")[0].strip()
 
 
 @group.command(rich_help_panel=_OPERATOR)
@@ -114,13 +132,13 @@ def add(
     key: WitnessKeyArgument,
 ) -> None:
     """Seal the choice of a witness. From then on the trail's writers submit to it."""
-    from sealtrail.trail.witness_client import allow_command, parse_witness_key
+    from sealtrail.trail.witness_client import parse_witness_key
 
     with open_trail(location, write=True) as trail:
         witness = parse_witness_key(key)
         new = trail.witnesses.add(url, witness)
         [found] = [each for each in trail.witnesses.sync(timeout=3) if each.key == witness]
-        checkpoint = trail.checkpoint()
+        command = trail.witnesses.allow_command()
     say(f"{'Added' if new else 'Added already'}: {found.name} at {found.url}", "green")
     if not found.failure:
         say(str(found))
@@ -128,7 +146,7 @@ def add(
     if found.failure.cause != "refused":
         say(found.failure.message, "yellow")
     if found.failure.cause != "conflict":
-        say(f"To let this trail in, its operator runs: {allow_command(checkpoint)}")
+        say(f"To let this trail in, its operator runs: {command}")
         say(f"Then check it with: sealtrail witness sync {quote(trail.location)}")
 
 
@@ -202,6 +220,8 @@ def _show_trails(witness: WitnessFolder, as_json: bool) -> None:
         seen = f"{count(held.size, 'record')}, cosigned at {utc(_time(held.time))}"
         say(f"{held.origin}: {seen if held.note else 'nothing is submitted yet'}")
         say(f"  key      {held.key}")
+        if held.successor:
+            say(f"  closed   {held.successor} took its place")
         for each in conflicts:
             how = "with another root" if each.proved else "with a proof that fails"
             said = f"{utc(_time(each.time))}: {count(each.size, 'record')}, signed, {how}"
