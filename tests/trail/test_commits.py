@@ -220,3 +220,61 @@ def test_the_state_can_be_read_without_a_commit(path):
                 assert view.size == 0
         with trail.signed_state() as view:
             assert view.size == 1
+
+
+def test_threads_that_come_while_the_lock_changes_hands_do_not_wait_on_it():
+    """A leader may lose the processor between its commit and its release of the lock."""
+    arrivals = SimpleQueue()
+
+    class Follower(ThreadJob):
+        def doze(self):
+            arrivals.put("dozes")
+            return super().doze()
+
+    class SlowToRelease:
+        def __enter__(self):
+            if threading.current_thread() is not threading.main_thread():
+                arrivals.put("waits on the lock")
+
+        def __exit__(self, *error):
+            if not calls:
+                calls.append(None)
+                calls.append(pool.submit(queue.run, Follower(None)))
+                assert arrivals.get(timeout=30) == "dozes"
+
+    def commit(items):
+        while items:
+            items.pop().done = True
+
+    queue, calls = CommitQueue(commit), []
+    queue.alone = SlowToRelease()
+    with ThreadPoolExecutor(1) as pool:
+        queue.run(ThreadJob(None))
+        calls[1].result(30)
+
+
+def test_the_work_of_a_task_whose_loop_has_closed_does_not_run(path):
+    with Trail(path) as trail:
+        loop = asyncio.new_event_loop()
+        loop.set_exception_handler(lambda *_: None)
+        with trail.paused():
+            loop.create_task(trail.atransact(lambda tx: tx.append(trail.draft("orphan"))))
+            loop.run_until_complete(asyncio.sleep(0))
+            loop.close()
+        trail.log("n")
+        assert [record.kind for record in trail.query()] == ["n"]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_tasks_go_on_after_an_error_that_ends_the_background_thread(path):
+    def exit_once():
+        monkeypatch.undo()
+        raise SystemExit
+
+    async def main():
+        monkeypatch.setattr(trail.store, "writing", exit_once)
+        return await asyncio.wait_for(trail.atransact(lambda tx: tx.append(trail.draft("n"))), 30)
+
+    with Trail(path) as trail, pytest.MonkeyPatch.context() as monkeypatch:
+        trail.ready()
+        assert asyncio.run(main()) == 0

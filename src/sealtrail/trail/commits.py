@@ -53,6 +53,8 @@ class CommitQueue:
         self._commits = 0
         self._failed = False
         self._leader: int | None = None
+        self._claimed = False
+        """A thread is about to lead a commit, or has yet to wake the others after one."""
         self._background: threading.Thread | None = None
         self._starting = threading.Lock()
         self._hurry: SimpleQueue[bool] = SimpleQueue()
@@ -67,15 +69,13 @@ class CommitQueue:
         try:
             self._waiting.append(job)
             # The lock is unfair: a thread that waits on it may miss many commits after its own.
-            while self._leader is not None and not job.done:
+            while (self._claimed or self._leader) and not job.done:
                 job.bell = SimpleQueue()
                 self._dozing.append(job)
-                if self._leader is None or job.done or not job.doze():
+                if not (self._claimed or self._leader) or job.done or not job.doze():
                     break
             if not job.done:
-                with self.alone:
-                    if not job.done:
-                        self._lead()
+                self._lead_for(job)
         finally:
             job.withdrawn = True  # If the caller was interrupted, nobody else starts its work.
 
@@ -110,9 +110,7 @@ class CommitQueue:
     def flush(self) -> None:
         if self._waiting or self._taken:
             self._refuse_reentry()
-            with self.alone:
-                if self:
-                    self._lead()
+            self._lead_for(None)
 
     def stop_background(self) -> None:
         if (thread := self._background) and thread is not threading.current_thread():
@@ -131,6 +129,19 @@ class CommitQueue:
     def _refuse_reentry(self) -> None:
         if self.in_commit():
             raise BadInput("The trail cannot be used from inside one of its own commits.")
+
+    def _lead_for(self, job: ThreadJob | None) -> None:
+        """Lead a commit, unless another has meanwhile sealed `job`, or without one the queue."""
+        try:
+            self._claimed = True
+            with self.alone:
+                if not job.done if job else self:
+                    self._lead()
+        finally:
+            # Only now, or those that are woken could come back while the lock is still held.
+            self._claimed = False
+            if self._dozing:
+                self._wake_threads()
 
     def _lead(self) -> None:
         try:
@@ -153,10 +164,14 @@ class CommitQueue:
             self._leader = None
             if self._tasks:
                 self._wake_tasks()
-            while self._dozing:  # Wake those that are done, and one to lead the next commit.
+
+    def _wake_threads(self) -> None:
+        """Those that are done, and one to lead the next commit."""
+        with suppress(IndexError):
+            while True:
                 job = self._dozing.popleft()
                 job.bell.put(None)
-                if not job.done:
+                if not (job.done or job.withdrawn):
                     break
 
     def _wake_tasks(self) -> None:
@@ -182,8 +197,9 @@ class CommitQueue:
         finally:
             with self._starting:
                 self._background = None
-        if self._tasks or (self and not self._failed):
-            self._start_background()
+            # Also after an error that ends this thread, or the tasks would wait for ever.
+            if self._tasks or (self and not self._failed):
+                self._start_background()
 
     def _take_turn(self) -> bool:
         """Wait for a reason to commit, and commit. False if the thread is no longer needed."""

@@ -63,6 +63,11 @@ class TaskJob(Job):
     future: Future[None]
     """Finished once the job is done."""
 
+    def start(self) -> bool:
+        if self.future.get_loop().is_closed():  # Its task will never act on the result.
+            self.withdrawn = True
+        return Job.start(self)
+
 
 def wake_tasks(jobs: list[TaskJob]) -> None:
     """From any thread, with one call to each event loop."""
