@@ -258,10 +258,11 @@ def test_the_work_of_a_task_whose_loop_has_closed_does_not_run(path):
         loop = asyncio.new_event_loop()
         loop.set_exception_handler(lambda *_: None)
         with trail.paused():
-            loop.create_task(trail.atransact(lambda tx: tx.append(trail.draft("orphan"))))
+            task = loop.create_task(trail.atransact(lambda tx: tx.append(trail.draft("orphan"))))
             loop.run_until_complete(asyncio.sleep(0))
             loop.close()
         trail.log("n")
+        assert not task.done()
         assert [record.kind for record in trail.query()] == ["n"]
 
 

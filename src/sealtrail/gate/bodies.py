@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
@@ -46,7 +45,7 @@ async def arun(
         if (seen := await permit.aend(permit.fail, error)) is error:
             raise
         raise seen from None
-    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+    if type(result) in (GeneratorType, AsyncGeneratorType):
         return _LAZY[type(result)](permit, lambda _: result, *states)
     return await permit.aend(permit.finish, result)
 

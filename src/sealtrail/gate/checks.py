@@ -26,6 +26,7 @@ from sealtrail.gate.steps import Blocking, Signal, Steps, Wait
 from sealtrail.trail import Draft, Record, Trail, Transaction
 
 _SWEEP_EVERY = 600.0
+_NAMES_LEASE = 60.0  # It can be long, as `decide` looks again.
 
 log = logging.getLogger("sealtrail")
 
@@ -59,6 +60,7 @@ class GateCheck(Facts):
     _appended: Draft | None = None
     _told = ""  # The request that people were told of.
     _approver: ApproverThread | None = None
+    _own_names: frozenset[str] | None = None  # Of the gate's files, as the last judgement had them.
 
     def __init__(self, gate: BaseGate, call: Call, *, wait: bool) -> None:
         super().__init__(gate, call)
@@ -94,13 +96,23 @@ class GateCheck(Facts):
         if self.is_behind(tx.state):
             raise Retry(self.catch_up)
         accounts.restore_halt(tx.state, call.run)
-        if self.is_stale():
+        files, names = gate.own_files, self._own_names
+        if (
+            files and names is not None and files.look_again(tx.session) != names
+        ) or self.is_stale():
             self.judge()
         self.state, self.now, self.rows, self.wrote_to_run = tx.state, tx.now, (), False
         if self.waiter or (self.judged.outcome == "approve" and not self.shadow):
             self.request = self._find_request(tx)
         self.decision, self.changes = decide(call, self.policy, self, self.judged)
         self.step = next_step(self.decision, shadow=self.shadow)
+
+    def own_file_named(self) -> str | None:
+        """A system call here would hand the interpreter to another thread, once for each call."""
+        if not (files := self.gate.own_files):
+            return None
+        self._own_names = files.names
+        return files.named_in(self.call.args, lease=_NAMES_LEASE)
 
     def seal(
         self, tx: Transaction, decision: Decision, charged: set[object], *, holds_args: bool

@@ -100,13 +100,16 @@ class _Tool:
         """The call to admit, and its body."""
         named, defaulted = self._bind(args, kwargs)
         receiver = named.pop(self._self) if self._self else self._receiver
+        marks = marks_of(self.wrapper)
+        if (inner := marks_of(self._function)) != marks:
+            marks |= inner
         call = Call(
             "tool",
             self._actor,
             self._name,
             named,
             run=(current_context() or OUTSIDE).run_on(self._gate),
-            marks=marks_of(self.wrapper) | marks_of(self._function),
+            marks=marks,
             validate=partial(self._validate, named),
             receiver=None if receiver is False else receiver,
             tool=self,

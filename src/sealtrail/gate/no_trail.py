@@ -40,6 +40,8 @@ class MemoryState(State):
 class MemoryTrail(Trail):
     """Stands in for a trail, and for its transactions and snapshots too."""
 
+    session = None
+
     def __init__(self) -> None:
         self.location, self.capture = "no trail", Capture()
         self.state, self.now = MemoryState(), 0

@@ -6,6 +6,7 @@ A program that builds a path at run time cannot be seen through.
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
@@ -49,8 +50,17 @@ class OwnFiles:
         if policy_source and os.path.isfile(path := os.path.expanduser(policy_source)):
             self._files[os.path.realpath(path)] = "policy"
         self._listed: object = None
-        self._fresh_until = 0.0
-        self._names: frozenset[str] = frozenset()
+        self._listed_at = -math.inf
+        self._looked_in: object = None
+        self.names: frozenset[str] = frozenset()
+        """The bare names that led to them at the last look."""
+
+    def look_again(self, commit: object) -> frozenset[str]:
+        """`names` as they are now. One look serves a commit, as its calls all came before it."""
+        if commit is None or commit is not self._looked_in:
+            self._list_names()
+            self._looked_in = commit
+        return self.names
 
     def named_in(self, args: Mapping[str, Any], *, lease: float = 0) -> str | None:
         """Which of them the arguments name. A look at the working folder lasts `lease` seconds."""
@@ -62,9 +72,9 @@ class OwnFiles:
                 texts += _texts_in(value)
         if not texts:
             return None
-        if not lease or time.monotonic() >= self._fresh_until:
+        if (now := time.monotonic()) >= self._listed_at + lease:
             self._list_names()
-            self._fresh_until = time.monotonic() + lease
+            self._listed_at = now
         joined = "\n".join(texts)
         return self._search(texts, joined) if self._may_name(joined) else None
 
@@ -75,7 +85,7 @@ class OwnFiles:
         if "'" in text or '"' in text or "\\" in text:
             text = text.replace("'", "").replace('"', "").replace("\\", "")
         folded = text.lower()
-        for name in self._names:
+        for name in self.names:
             if name in folded:
                 return True
         if not ("/" in text or "~" in text or "*" in text or "?" in text or "[" in text):
@@ -101,8 +111,8 @@ class OwnFiles:
                 *filter(self._what_is, links),
                 *map(os.path.basename, [*self._files, self._home]),
             ]
-            self._names = frozenset(name.lower() for name in names)
-            self._listed = version if time.time_ns() - status.st_mtime_ns > _SETTLED else None
+            settled = time.time_ns() - status.st_mtime_ns > _SETTLED
+            self.names, self._listed = frozenset(map(str.lower, names)), settled and version
 
     def _search(self, texts: list[str], joined: str) -> str | None:
         for url in set(_DATABASE.findall(joined)) if self._database else ():
@@ -113,8 +123,8 @@ class OwnFiles:
             if " " in path and re.search(rf"{re.escape(path)}(?![\w.-])", joined):
                 return self._what_is(path)
         folders, exists = [""], _Exists()
-        for word in _words(texts, joined, self._names):
-            names = "/" in word or word.lower() in self._names
+        for word in _words(texts, joined, self.names):
+            names = "/" in word or word.lower() in self.names
             for folder in folders[:1] if os.path.isabs(word) else folders.copy():
                 path = os.path.join(folder, word)
                 if _is_pattern(word) and (what := self._matched_by(path)):

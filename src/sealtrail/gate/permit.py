@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -36,6 +37,9 @@ class Started(NamedTuple):
     rows: Sequence[once.OnceRow]  # They await its fate.
 
 
+_rows = attrgetter("rows")
+
+
 class Permit:
     """If `repeated`, use `result`. Otherwise run the body on `args`, then `finish` or `fail`."""
 
@@ -66,7 +70,7 @@ class Permit:
     @property
     def syncs(self) -> bool:
         """Whether its end waits for the disk, as it does where a repeat may follow."""
-        return any(each.rows for each in self._started)
+        return any(map(_rows, self._started))
 
     @property
     def note(self) -> str:
@@ -185,13 +189,13 @@ class Permit:
         if not self._running.open:
             return
         self._running.open, self._running.outer = False, None
-        meta["duration_us"] = (perf_counter_ns() - self._began) // 1000
+        took = (perf_counter_ns() - self._began) // 1000
         failure = None
         ends: dict[str, Draft] = {}
         try:
             for started in self._started:
                 try:
-                    if draft := _seal_end(started, how, content, meta, source, fate):
+                    if draft := _seal_end(started, how, content, meta, took, source, fate):
                         ends[started.check.gate.trail_id] = draft
                 except SealtrailError as error:  # The other trails still get theirs.
                     failure = failure or error
@@ -205,7 +209,13 @@ class Permit:
 
 
 def _seal_end(
-    started: Started, how: str, content: object, meta: dict[str, Any], source: Any, fate: str | None
+    started: Started,
+    how: str,
+    content: object,
+    meta: dict[str, Any],
+    took: int,
+    source: Any,
+    fate: str | None,
 ) -> Draft | None:
     trail, check, recorded, rows = started
     if not (recorded or rows):
@@ -214,6 +224,7 @@ def _seal_end(
     # With no start of its own, the result is still kept, for a repeat.
     kind = f"{call.action}.{how}" if recorded else "once.result"
     draft = check.gate.log.draft(kind, content, meta=meta, provenance=source, **call.links)
+    draft.meta["duration_us"] = took  # Mostly all of its meta, and with nothing to redact.
 
     def seal(tx: Transaction) -> None:
         index = tx.append(draft)

@@ -16,19 +16,20 @@ _ELSEWHERE = {
 class GatesOnTrail:
     """The gates around a call that write to one trail."""
 
-    __slots__ = ("checks", "committed", "sealed", "start", "trail")
+    __slots__ = ("checks", "committed", "recorder", "sealed", "start", "trail")
 
     def __init__(self, checks: list[GateCheck]) -> None:
         self.checks = checks
-        last = checks[-1]
+        self.recorder = last = checks[-1]
+        """The outermost that seals the call's start, or else the innermost."""
+        for check in checks:
+            if check.call.start:
+                self.recorder = check
+                break
         self.trail = last.call.run.trail if last.call.run and last.gate.trail else last.gate.log
         self.start: Draft | None = None
         self.sealed: list[GateCheck] = []  # Those whose decision the last transaction appended.
         self.committed = False
-
-    @property
-    def recorder(self) -> GateCheck:
-        return next((check for check in self.checks if check.call.start), self.checks[-1])
 
     def draft_ahead(self) -> None:
         recorder = self.recorder

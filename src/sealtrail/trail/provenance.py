@@ -14,6 +14,7 @@ T = TypeVar("T")
 STATUSES = ("valid", "incomplete", "missing")
 _SOURCE_NAMES = ("source_url", "url", "website_url", "uri", "link", "source")
 _PATH_NAMES = ("file_path", "filepath")
+_NAMES = _SOURCE_NAMES + _PATH_NAMES
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]{1,20}://\S{1,2000}")
 
 
@@ -79,12 +80,13 @@ def of_call(args: Mapping[str, Any], result: object) -> Provenance | None:
     if isinstance(stated, Provenance):
         return stated
     for values in (result, args):
-        if isinstance(values, dict) and (source := _source_in(values)):
+        named = isinstance(values, dict) and not dict.keys(values).isdisjoint(_NAMES)
+        if named and (source := _source_in(values)):
             return Provenance(source, inferred=True)
     return None
 
 
-def _source_in(values: dict[Any, Any]) -> str | None:
+def _source_in(values: Any) -> str | None:
     for name in _SOURCE_NAMES:
         if isinstance(value := values.get(name), str) and _URL.fullmatch(value):
             return value
