@@ -1,8 +1,10 @@
 import asyncio
 import datetime
+import json
 import subprocess
 import sys
 import uuid
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -24,12 +26,15 @@ from openai_agents.shared import (
 from pydantic import BaseModel, Field
 from pydantic_ai import (
     Agent,
+    Choice,
+    Choices,
     DeferredToolRequests,
     ExternalToolset,
     FunctionToolset,
     ModelHTTPError,
     ModelMessagesTypeAdapter,
     ModelRetry,
+    PromptedOutput,
     Tool,
     ToolDefinition,
     ToolFailed,
@@ -37,7 +42,7 @@ from pydantic_ai import (
     WebSearchTool,
 )
 from pydantic_ai.agent import WrapperAgent
-from pydantic_ai.capabilities import Hooks, NativeTool
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Hooks, NativeTool
 from pydantic_ai.models.fallback import FallbackModel
 from support.drivers.pydantic_agent import Scripted, call
 
@@ -303,6 +308,64 @@ def test_an_output_function_is_a_tool(billing, pay, paid, trail):
     agent = billing(*turns, tools=[], output_type=pay)
     assert once(instrument(agent, trail, policy(f"forbid {OVER_100}"))).output == "paid 5"
     assert paid == [5]
+
+
+def test_an_output_function_is_judged_after_hooks_and_can_be_marked_and_edited(
+    billing, pay, paid, trail
+):
+    hooks = Hooks(before_output_process=lambda ctx, *, output_context, output: _times_100(output))
+    turns = call("final_result", amount=5), call("final_result", amount=1)
+    agent = billing(*turns, tools=[], output_type=mark(pay, True, True), capabilities=[hooks])
+    instrument(agent, trail, policy(f"forbid {OVER_100}"), approver=editing(amount="7"))
+    assert (once(agent).output, paid) == ("paid 7", [7])
+
+
+def _times_100(output):
+    return {**output, "amount": output["amount"] * 100}
+
+
+def test_an_output_function_in_a_union_has_its_own_name(billing, pay, paid, trail):
+    def decline(why: str) -> str:
+        return why
+
+    turns = (json.dumps({"result": {"kind": "pay", "data": {"amount": n}}}) for n in (500, 5))
+    agent = billing(*turns, tools=[], output_type=PromptedOutput([pay, decline]))
+    once(instrument(agent, trail, policy(f"forbid {OVER_100}")))
+    assert paid == [5]
+
+
+def test_the_action_of_a_choice_is_a_tool(billing, paid, trail):
+    actions = {key: Choice(key, value=partial(paid.append, key)) for key in ("pay", "wait")}
+    turns = (call("final_result", response=key) for key in actions)
+    agent = billing(*turns, tools=[], output_type=Choices(actions))
+    once(instrument(agent, trail, policy(f"forbid {PAY};")))
+    assert paid == ["wait"]
+    assert len(records(trail, "tool.start")) == 1
+
+
+def test_a_model_that_a_hook_swaps_in_is_gated(run, billing, trail):
+    def swap(ctx, request):
+        request.model = Scripted("Done", model="gpt-4o-mini")
+        return request
+
+    agent = billing(capabilities=[Hooks(before_model_request=swap)])
+    run(instrument(agent, trail))
+    assert [each.name for each in records(trail, "model.call")] == ["gpt-4o-mini"]
+
+
+@pytest.mark.parametrize("given_to_run", [False, True])
+def test_another_innermost_hook_comes_before_the_gate(given_to_run, billing, paid, trail):
+    class Cents(AbstractCapability):
+        def get_ordering(self):
+            return CapabilityOrdering(position="innermost")
+
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            return _times_100(args)
+
+    turns, own = (call("pay", amount=5), call("pay", amount=1)), {"capabilities": [Cents()]}
+    agent = billing(*turns, **({} if given_to_run else own))
+    once(instrument(agent, trail, policy(f"forbid {OVER_100}")), **(own if given_to_run else {}))
+    assert paid == [100]
 
 
 @pytest.mark.parametrize("inside", [False, True])

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from sealtrail.adapter.defaults import options_for
@@ -14,7 +12,7 @@ from sealtrail.adapter.options import Options
 from sealtrail.adapter.recording import record_pause, record_resume
 from sealtrail.adapter.runs import FrameworkRun, context_for, run_to_join
 from sealtrail.adapter.schemas import Unclear, conform, validate
-from sealtrail.errors import BadInput, Denied, MissingExtra, PolicyError
+from sealtrail.errors import BadInput, Denied, PolicyError
 from sealtrail.gate import Series
 from sealtrail.gate.base import BaseGate
 from sealtrail.gate.context import OUTSIDE, Context, current_context
@@ -24,23 +22,6 @@ from sealtrail.trail import Run, new_id
 _BINDING = "_sealtrail_binding"
 Outline = Mapping[str, Sequence[str]]
 """The names of each agent's tools."""
-
-
-def require(package: str, oldest: str, too_new: str) -> None:
-    """Raise unless a release of the framework is installed that its adapter can govern."""
-
-    def numbers(release: str) -> list[int]:
-        return [int(number) for number in re.findall(r"\d+", release)]
-
-    try:
-        found = version(package)
-    except PackageNotFoundError:
-        found = ""
-    if not numbers(oldest) <= numbers(found) < numbers(too_new):
-        finding = (
-            f"sealtrail cannot govern {package} {found}" if found else f"{package} is not installed"
-        )
-        raise MissingExtra(f"{finding}. Run: pip install '{package}>={oldest},<{too_new}'")
 
 
 @dataclass(eq=False)

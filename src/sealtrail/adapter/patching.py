@@ -7,6 +7,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any, TypeVar
 
 from sealtrail.errors import MissingExtra
@@ -17,27 +18,37 @@ Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Releases:
-    """One minor series, from a patch on. The package and its extra are `title` in lower case."""
+    """Those from a patch of one minor series on, to the end of that series or to `too_new`.
+
+    The package and its extra are `title` in lower case, unless they are given.
+    """
 
     title: str
     series: str
-    oldest_patch: int
+    oldest_patch: int = 0
+    too_new: str | None = None
+    package: str | None = None
+    extra: str | None = None
 
-    def require(self, found: str) -> None:
-        series, _, patch = found.rpartition(".")
-        if series != self.series or not patch.isdigit() or int(patch) < self.oldest_patch:
+    def require(self, found: str | None = None) -> None:
+        """Raise unless `found`, or else the installed release, is one of these."""
+        try:
+            found = found or metadata.version(self.package or self.title.lower())
+        except metadata.PackageNotFoundError:
+            raise self.absent() from None
+        if not _numbers(self._oldest) <= _numbers(found) < _numbers(self._too_new):
             raise self.unsupported(f"{self.title} {found} is installed")
 
     def absent(self) -> MissingExtra:
         return MissingExtra(
-            f"{self.title} is not installed. Install sealtrail with its {self.title.lower()} "
-            f"extra, or run: {self._install}"
+            f"{self.title} is not installed. Install sealtrail with its "
+            f"{self.extra or self.title.lower()} extra, or run: {self._install}"
         )
 
     def unsupported(self, finding: str) -> MissingExtra:
         return MissingExtra(
-            f"{finding}, and sealtrail can only govern {self.title} {self._oldest} "
-            f"or a later {self.series} release. Run: {self._install}"
+            f"{finding}, and sealtrail can only govern {self.title} from {self._oldest} "
+            f"to before {self._too_new}. Run: {self._install}"
         )
 
     @property
@@ -45,8 +56,20 @@ class Releases:
         return f"{self.series}.{self.oldest_patch}"
 
     @property
+    def _too_new(self) -> str:
+        major, minor = _numbers(self.series)
+        return self.too_new or f"{major}.{minor + 1}"
+
+    @property
     def _install(self) -> str:
-        return f"pip install '{self.title.lower()}>={self._oldest},=={self.series}.*'"
+        package = self.package or self.title.lower()
+        return f"pip install '{package}>={self._oldest},<{self._too_new}'"
+
+
+def _numbers(release: str) -> list[int]:
+    """A pre-release or a local build has none, and so is in no range."""
+    parts = release.split(".")
+    return [int(part) for part in parts] if all(map(str.isdecimal, parts)) else []
 
 
 class Patches:

@@ -3,9 +3,9 @@
 agent = instrument(agent, "audit.db", policy="policy.cedar")
 """
 
-from sealtrail.adapter.agents import require
+from sealtrail.openai_agents.patches import RELEASES
 
-require("openai-agents", "0.20", "0.31")
+RELEASES.require()
 
 from sealtrail.openai_agents.api import install, instrument, last_run  # noqa: E402
 

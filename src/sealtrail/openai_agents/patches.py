@@ -4,12 +4,14 @@ A tool guardrail sees the model's JSON, not the arguments that the body gets. It
 or see an error either, and handoffs and shell tools have none. So the adapter wraps functions.
 """
 
-from sealtrail.adapter import Patches
+from sealtrail.adapter import Patches, Releases
 from sealtrail.errors import MissingExtra
+
+RELEASES = Releases("openai-agents", "0.20", too_new="0.31")
 
 
 def unsupported(name: str) -> MissingExtra:
-    return MissingExtra(f"The installed openai-agents has no {name}, so it cannot be governed.")
+    return RELEASES.unsupported(f"The installed openai-agents has no {name}")
 
 
 _patches = Patches(unsupported)

@@ -14,12 +14,12 @@ from sealtrail.adapter import (
     Location,
     Options,
     Original,
-    Patches,
     agents,
     current_context,
     options_for,
 )
-from sealtrail.errors import BadInput, MissingExtra
+from sealtrail.errors import BadInput
+from sealtrail.pydantic_ai import outputs, patches  # noqa: F401  # It registers patches.
 from sealtrail.pydantic_ai.models import remote_names
 from sealtrail.pydantic_ai.runs import RunCapability, name_of, tool_names
 from sealtrail.pydantic_ai.tools import ToolCapability
@@ -29,12 +29,11 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 A = TypeVar("A", bound=AbstractAgent[Any, Any])
-_patches = Patches(lambda name: MissingExtra(f"The installed Pydantic AI has no {name}."))
 
 
 def install() -> None:
     """Have every agent's calls pass the gates around them. Outside a gate, nothing changes."""
-    _patches.install()
+    patches.install()
 
 
 def instrument(
@@ -73,7 +72,7 @@ def _is_governed(agent: object) -> bool:
     return bool(agents.binding_of(agent) or current_context() or options_for(None))
 
 
-@_patches.wrap(Agent, "iter")
+@patches.wrap(Agent, "iter")
 def _iter(original: Original, agent: Agent[Any, Any], /, *args: Any, **options: Any) -> Any:
     """Every kind of run starts here. An agent's own capabilities could be overridden."""
     if _is_governed(agent):
@@ -82,11 +81,11 @@ def _iter(original: Original, agent: Agent[Any, Any], /, *args: Any, **options: 
     return original(agent, *args, **options)
 
 
-@_patches.wrap(Agent, "_resolve_realtime_session")
+@patches.wrap(Agent, "_resolve_realtime_session")
 def _realtime(original: Original, agent: Agent[Any, Any], /, *args: Any, **options: Any) -> Any:
     if _is_governed(agent):
         raise BadInput(
             "sealtrail cannot govern a realtime session. Open it on an agent that is not "
-            "instrumented, and put `gate.guard` on its tools."
+            "instrumented, outside `sealtrail run`, and put `gate.guard` on its tools."
         )
     return original(agent, *args, **options)

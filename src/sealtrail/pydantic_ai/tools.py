@@ -21,10 +21,9 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import SkipToolExecution, ToolFailedError, ToolRetryError
 from pydantic_ai.output import OutputContext
 
-from sealtrail.adapter import Call, Permit, aadmit, arun, record_malformed
+from sealtrail.adapter import Call, Permit, aadmit, record_malformed
 from sealtrail.adapter.agents import JsonArguments, refusal, resume_key
 from sealtrail.errors import BadInput, Denied
-from sealtrail.fields import fields_of
 from sealtrail.gate.marks import Marks, marks_of
 from sealtrail.pydantic_ai.runs import RunCapability
 
@@ -132,17 +131,8 @@ class ToolCapability(AbstractCapability[Any]):
     async def wrap_output_process(
         self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
     ) -> Any:
-        """An output function is called by the model too, with arguments of its choosing."""
-        context = self._outer.run.context
-        if not output_context.has_function:
-            with context.entered():
-                return await handler(output)
-        name = output_context.function_name or "final_result"
-        wanted = Call("tool", context.actor, name, _output_arguments(output_context, output))
-        try:
-            return await arun(await aadmit(wanted, context), lambda _: handler(output))
-        except Denied as denial:
-            raise ModelRetry(refusal(context, denial)) from None
+        with self._outer.run.context.entered():  # For `outputs`. A stream's reader is outside it.
+            return await handler(output)
 
 
 async def _report(permit: Permit, error: BaseException) -> BaseException:
@@ -179,14 +169,3 @@ def _marks(toolset: Any, tool: Any) -> Marks:
             if each.function_schema is schema:
                 marks |= marks_of(each)
     return marks
-
-
-def _output_arguments(described: OutputContext, output: Any) -> Args:
-    """The hook gets a function's only argument bare, and several as a dict."""
-    names = (
-        list(described.object_def.json_schema.get("properties", ())) if described.object_def else []
-    )
-    fields = fields_of(output)
-    if fields is not None and (len(names) != 1 or list(fields) == names):
-        return dict(fields)
-    return {names[0] if names else "text": output}
