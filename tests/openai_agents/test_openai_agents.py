@@ -1,4 +1,6 @@
 import asyncio
+import copy
+import dataclasses
 import datetime
 import subprocess
 import sys
@@ -29,6 +31,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from support.drivers.openai_sdk import Scripted, call
 
 from sealtrail import Denied, Gate, Trail, mark
+from sealtrail.adapter import Options, govern_process
 from sealtrail.errors import BadInput, PolicyError, SealtrailError
 from sealtrail.openai_agents import instrument, last_run
 from sealtrail.policy import Policy
@@ -95,6 +98,60 @@ def test_run_sync_and_clones_are_governed_and_other_agents_are_not(billing, paid
     Runner.run_sync(billing(call("pay", amount=600)), "Pay")
     asyncio.get_event_loop().close()
     assert (paid, len(records(trail, "run.start"))) == ([600], 1)
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        copy.copy,
+        copy.deepcopy,
+        dataclasses.replace,
+        lambda agent: dataclasses.replace(agent.clone(mcp_config={}), name="other"),
+    ],
+)
+def test_any_copy_is_governed(copied, billing, paid, trail):
+    agent = billing(call("pay", amount=500), call("pay", amount=5))
+    Runner.run_sync(copied(instrument(agent, trail, policy(f"forbid {OVER_100}"))), "Pay")
+    assert paid == [5]
+
+
+def test_a_realtime_agents_tools_pass_the_launchers_gate(billing, paid, trail):
+    from agents import realtime
+
+    class Voice(realtime.RealtimeModel):
+        def __init__(self):
+            self.outputs = asyncio.Queue()
+
+        def add_listener(self, listener):
+            self.listener = listener
+
+        async def send_event(self, event):
+            if isinstance(event, realtime.RealtimeModelSendToolOutput):
+                self.outputs.put_nowait(event.output)
+
+        async def pay(self, amount):
+            asked = realtime.RealtimeModelToolCallEvent(
+                "pay", f"{amount}", f'{{"amount":{amount}}}'
+            )
+            await self.listener.on_event(asked)
+            return await self.outputs.get()
+
+        async def connect(self, options): ...
+        def remove_listener(self, listener): ...
+        async def close(self): ...
+
+    async def talk():
+        agent, model = realtime.RealtimeAgent("voice", tools=billing().tools), Voice()
+        async with await realtime.RealtimeRunner(agent, model=model).run():
+            return await model.pay(500), await model.pay(5)
+
+    govern_process(Options(trail, policy(f"forbid {OVER_100}")))
+    try:
+        told = asyncio.run(talk())
+    finally:
+        govern_process(None)
+    assert (paid, "denied" in told[0], told[1]) == ([5], True, "paid 5")
+    assert [each.actor for each in records(trail, "tool.start")] == ["voice"]
 
 
 def test_the_body_gets_the_very_arguments_that_were_judged(run, trail):

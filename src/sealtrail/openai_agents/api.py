@@ -29,7 +29,7 @@ def install() -> None:
 def instrument(
     agent: A, trail: Trail | Location, policy: AnyPolicy = None, **options: Unpack[Keywords]
 ) -> A:
-    """Govern and record every later run of `agent` and of its clones, and return it.
+    """Govern and record every later run of `agent` and of its copies, and return it.
 
     The options are those of `Options`. A second call replaces the settings.
     """
@@ -40,13 +40,30 @@ def instrument(
     check_remote(checked.gate, [name_of(agent)], remote_names(agent.tools))
     outline = outline_of(agent)
     checked.gate.prepare(outline, [tool for tools in outline.values() for tool in tools])
-    Binding(checked).attach(agent)
+    _bind(agent, Binding(checked))
     return agent
+
+
+class _Config(dict[str, Any]):
+    """An agent's `mcp_config`, with its binding: `dataclasses.replace` copies only fields."""
+
+
+def _bind(agent: Any, binding: Binding) -> None:
+    agent.mcp_config = _Config(agent.mcp_config)
+    binding.attach(agent.mcp_config)
+    binding.attach(agent)
+
+
+@patches.wrap(Agent, "__post_init__")
+def _made(original: Original, agent: Agent[Any], /) -> None:
+    original(agent)
+    if binding := binding_of(agent.mcp_config):
+        binding.attach(agent)
 
 
 @patches.wrap(Agent, "clone")
 def _clone(original: Original, agent: Agent[Any], /, **changes: Any) -> Any:
     clone = original(agent, **changes)
     if binding := binding_of(agent):
-        binding.attach(clone)
+        _bind(clone, binding)
     return clone

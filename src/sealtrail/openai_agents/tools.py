@@ -26,11 +26,13 @@ from sealtrail.adapter import (
     Permit,
     aadmit,
     current_context,
+    options_for,
     record_malformed,
 )
 from sealtrail.adapter.agents import JsonArguments, refusal, resume_key
 from sealtrail.errors import BadInput, Denied, MissingExtra
 from sealtrail.gate import marks_of
+from sealtrail.gate.context import Frame
 from sealtrail.openai_agents.patches import unsupported, wrap
 
 _Result = sdk._FunctionToolInvocationResult
@@ -106,7 +108,7 @@ def _schema_of(tool: Any) -> FuncSchema:
 @wrap(sdk, "_invoke_function_tool_with_metadata")
 async def _invoke(original: Original, /, **given: Any) -> Any:
     """After the tool's guardrails and the SDK's own approval, and before its timeout starts."""
-    if (context := current_context()) is None:
+    if (context := current_context() or _outside_runs(given["context"])) is None:
         return await original(**given)
     tool = given["function_tool"]
     try:
@@ -142,6 +144,12 @@ async def _invoke(original: Original, /, **given: Any) -> Any:
         return await _execute(permit, _Body(tool, arguments, permit.args), original, given)
     except Denied as denial:  # Also one from a guarded function inside the tool.
         return _Result(refusal(context, denial), is_sdk_generated_error=True)
+
+
+def _outside_runs(tool_context: Any) -> Context | None:
+    """A realtime session is no run. Under `sealtrail run`, its tools pass the gate all the same."""
+    options, agent = options_for(None), getattr(tool_context, "agent", None)
+    return Context((Frame(options.gate, None),), agent.name.strip()) if options and agent else None
 
 
 async def _execute(permit: Permit, body: _Body, original: Original, given: Any) -> Any:
