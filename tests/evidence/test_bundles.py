@@ -48,7 +48,7 @@ def notes(verdict):
 def forged(trail, subject, records):
     """What someone who holds the trail, but not its key, can put together."""
     with trail.snapshot() as snapshot:
-        return _assemble(snapshot, subject, Entries.of(records, content=True), [], []).to_dict()
+        return _assemble(snapshot, subject, Entries.of(records, content=True), [], [], []).to_dict()
 
 
 def test_a_run_is_proved_complete_and_nothing_else_is_shown(trail, run, tmp_path):

@@ -92,7 +92,14 @@ def test_dropping_the_witness_hides_nothing(forger, witness, tmp_path):
         with pytest.raises(WitnessFailed, match="not cosigned by a witness that you gave"):
             with_witnesses(forger.verify(), forger, witness.key, accomplice.url)
     forger.witnesses.add(witness.url, witness.key)
-    assert statuses(forger, witness)[1] == "tampered"
+    assert statuses(forger, witness) == ("untrusted", "tampered")
+
+
+def test_a_witness_that_is_added_again_covers_the_gap(audit, witness):
+    audit.witnesses.remove(witness.key)
+    audit.log("note")
+    witness.watch(audit)
+    assert statuses(audit, witness) == ("intact", "intact")
 
 
 def test_a_restore_is_a_new_history_until_it_is_let_in(forger, witness):

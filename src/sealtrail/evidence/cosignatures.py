@@ -27,6 +27,7 @@ from sealtrail.trail.witnesses import (
     GivenKey,
     first_waiting,
     newest_cosignature,
+    removed_since,
     witnessed,
 )
 
@@ -201,7 +202,7 @@ def _check_trail(
     # Records that no witness has seen yet are usual in a live trail, but not after these.
     if any(change.lost and change.size >= size for change in snapshot.key_changes()):
         found.gaps.append(f"{key.name} has cosigned nothing since its key was declared lost")
-    elif not status or not status.url:
+    elif not status or not status.url or removed_since(snapshot, key, size):
         found.gaps.append(f"{key.name} was dropped, and saw nothing from record {size} on")
     elif status.failure and status.failure.cause != "unreachable" and status.size == size:
         found.gaps.append(f"{key.name} refused to cosign its records from {size} on")

@@ -7,7 +7,7 @@ it lacks a record of another kind, so an idle trail neither submits nor grows.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
@@ -36,7 +36,7 @@ from sealtrail.trail.witness_client import (
 
 WITNESS_TABLE = "witness"
 """The state table with each witness's address, newest cosignature and failure, by its key."""
-COSIGN, FAILURE = "witness.cosign", "witness.failure"
+COSIGN, FAILURE, REMOVE = "witness.cosign", "witness.failure", "witness.remove"
 MAX_WITNESSES = 16
 TIMEOUT_SECONDS = 10.0
 _BY_GRAVITY = get_args(Cause)
@@ -165,15 +165,23 @@ def first_cosignature(snapshot: Snapshot, key: WitnessKey, index: int) -> Cosign
         return newest
     select = snapshot.session.select
     restore = select(Filter(index, snapshot.size, {"kind": ["trail.restore"]}), 1, True)
-    start, its = restore[0][0] if restore else index, {"kind": [COSIGN], "name": [key.name]}
-    while rows := select(Filter(start + 1, snapshot.size, its), 4):
-        for record in map(Record, rows):
-            if record.meta.get("witness") == str(key):
-                found = _sealed(record, key)
-                if found.head.size > index and found.head.origin == newest.head.origin:
-                    return found
-        start = rows[-1][0]
+    for record in _records_of(snapshot, key, COSIGN, restore[0][0] if restore else index):
+        found = _sealed(record, key)
+        if found.head.size > index and found.head.origin == newest.head.origin:
+            return found
     return newest
+
+
+def removed_since(snapshot: Snapshot, key: WitnessKey, start: int) -> bool:
+    """Whether a record from `start` on removes this witness, even if a later one adds it again."""
+    return next(_records_of(snapshot, key, REMOVE, start), None) is not None
+
+
+def _records_of(snapshot: Snapshot, key: WitnessKey, kind: str, start: int) -> Iterator[Record]:
+    its = {"kind": [kind], "name": [key.name]}
+    while rows := snapshot.session.select(Filter(start, snapshot.size, its), 4):
+        yield from (each for each in map(Record, rows) if each.meta.get("witness") == str(key))
+        start = rows[-1][0] + 1
 
 
 def _sealed(record: Record, key: WitnessKey) -> Cosignature:
@@ -254,7 +262,7 @@ class Witnesses:
             if not row.url:
                 raise BadInput("That is no witness of this trail. See `sealtrail witness status`.")
             _put(tx, witness, row, url=None)
-            tx.append(_draft("witness.remove", witness))
+            tx.append(_draft(REMOVE, witness))
 
         self.transact(seal)
 
