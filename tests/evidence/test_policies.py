@@ -57,7 +57,7 @@ def test_a_policy_that_was_sealed_afterwards_cannot_stand_in(trail, run, tmp_pat
     index = trail.transact(lambda tx: tx.append(draft))
     assert bundle(trail, run=run).policies == made.policies
     with trail.snapshot() as snapshot:
-        forged = _assemble(snapshot, made.subject, made.records, [snapshot.record(index)], [])
+        forged = _assemble(snapshot, made.subject, made.records, [], [snapshot.record(index)], [])
     assert "judged none of its calls" in verify_data(forged.to_dict(), tmp_path).problems[0]
 
 
