@@ -90,6 +90,7 @@ def erase(
         done.records += 1
         if done.records % _PER_COMMIT == 0:
             report(min(record.index, size), 2 * size)
+    _refuse_policy_in_force(trail, marked)
     done.ranges = [[found.start(), found.end() - 1] for found in re.finditer(b"\1+", marked)]
     done.runs, done.memories = len(runs - {None}), len(memories - {None})
     if dry_run:
@@ -122,6 +123,17 @@ def ranges_of(indexes: Iterable[int]) -> list[list[int]]:
         else:
             ranges.append([index, index])
     return ranges
+
+
+def _refuse_policy_in_force(trail: Erasable, marked: bytearray) -> None:
+    """Workers read a published policy from its record, and could not start without it."""
+    with trail.snapshot() as snapshot:
+        for name, row in snapshot.state.items("policy.published"):
+            if row["text"] < len(marked) and marked[row["text"]]:
+                raise BadInput(
+                    f"Record {row['text']} is the text of the published policy {name}, so nothing"
+                    " was erased. Publish another text under that name first."
+                )
 
 
 def _mark(marks: bytearray, index: int) -> bool:
