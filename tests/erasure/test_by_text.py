@@ -158,3 +158,16 @@ def test_the_command_counts_and_lists_but_never_repeats_the_text(path):
     assert "Erased the content of 2 records" in done
     assert "name  1 record: 1" in done
     assert EMAIL not in planned + done
+
+
+def test_a_name_is_found_however_its_words_are_parted(trail):
+    for text in (
+        "/find?q=Ann+Lee",
+        "Ann\r\n  Lee",
+        "Ann\xa0Lee",
+        json.dumps("Ann\nLee"),
+        "Ann, Lee",
+    ):
+        trail.log("note", text)
+    assert found(trail, "Ann\xa0Lee") == [0, 1, 2, 3]
+    assert trail.erase(text="ann lee").ranges == [[0, 3]]

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
 import msgspec
 
@@ -20,7 +20,8 @@ from sealtrail.trail.record import BODY, Record
 CONTENT = "content"
 _LONGEST_PATTERN = 200
 # Stored in more than one way: what JSON or a URL may escape, and what LIKE cannot fold.
-_VARIES = re.compile(r"(?i:ss)|[\x00- \"\\/@+:\ud800-\udfff]")
+_VARIES = re.compile(r"(?i:ss)|[\x00- \s\"\\/@+:\ud800-\udfff]")
+_SPACES = re.compile(r"\s{2,}|[^\S ]")
 # Scripts that put spaces between words, once they are in lower case.
 _LETTER = r"[0-9a-z\u00df-\u052f]"
 _is_ours = re.compile(r"[0-9a-f]{16}|[a-z_]*").fullmatch  # A random id, or an outcome.
@@ -97,10 +98,14 @@ def _texts(value: Any) -> Iterator[str]:
 
 def _readings(text: str) -> list[str]:
     readings = unescapings(text)
-    return [*readings, unquote(readings[-1])] if "%" in text else readings
+    last = readings[-1]
+    if "%" in last:
+        readings = [*readings, unquote(last)]
+    return [*readings, unquote_plus(last)] if "+" in last and "=" in last else readings
 
 
 def _fold(text: str) -> str:
+    text = _SPACES.sub(" ", text)  # A line may end within a name.
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
 
 
