@@ -1,11 +1,11 @@
 """How many secrets redaction catches and how many harmless values it keeps, and what it costs.
 
-    python -m benchmarks.redaction [--held-out] [--misses]
+    python -m benchmarks.redaction [--held-out | --misses]
 
 The corpus is model-labelled. Its templates are in `redaction_corpus`, and a seeded generator fills
-them in. A template's hash puts it in one of two parts. The held-out part was measured once, for the
-published figure, and its misses were then fixed. So it now only shows regressions: a new figure for
-unseen input needs new templates.
+them in. Those in `second` were written without sight of the rules, and a seeded hash holds half of
+them out. The rules were tuned on all the others. Never tune on the held-out half: its figure would
+no longer be one for unseen input, so `--misses` does not list it.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from sealtrail import Capture, Trail
 
 ALNUM = string.ascii_letters + string.digits
 SAMPLES = 10  # of each template
-HELD_OUT = 0.4
+SPLIT_SEED = b"7319"
 FRAGMENT = 6  # A secret is missed if so many of its characters in a row are left.
 HOSTILE_BYTES = 256_000
 HOSTILE = [
@@ -36,7 +36,9 @@ HOSTILE = [
     *("://a:b@", "bearer a1b2c3 ", "curl ", "curl -u a:b ", "mysql -pa\n", "<token>", "\x1b[0m"),
     *("password: |\n", "kind: Secret\ndata:\n a: b\n", "4111111111111111 ", "name=token value=a "),
     "-----BEGIN " + "PRIVATE KEY-----\n",
+    *("token: ab cd ", "--token ab "),  # Unlike `a`, these must be judged one by one.
 ]
+HOSTILE_IF_PERSONAL = ["+1 415 555 2671 ", "+49 30 12 34 56 78 90 ", "a@b.co ", "1.2.3.4 ", "DE89 "]
 
 
 def text_of(source, alphabet, size):
@@ -127,10 +129,15 @@ def sample(template, source):
 
 
 def samples(name, held_out):
-    file = Path(__file__).with_name("redaction_corpus") / f"{name}.txt"
-    for template in file.read_text(encoding="utf-8").splitlines():
-        digest = sha256(template.encode()).digest()
-        if template and template[0] != "#" and (digest[0] < 256 * HELD_OUT) == held_out:
+    folder = Path(__file__).with_name("redaction_corpus")
+    first, second = (
+        (part / f"{name}.txt").read_text(encoding="utf-8").splitlines()
+        for part in (folder, folder / "second")
+    )
+    for template in dict.fromkeys(first + second):
+        digest = sha256(SPLIT_SEED + template.encode()).digest()
+        is_held_out = template not in first and digest[0] < 128
+        if template and template[0] != "#" and is_held_out == held_out:
             source = random.Random(digest)
             yield from (sample(template, source) for _ in range(SAMPLES))
 
@@ -187,19 +194,19 @@ def accuracy(held_out, show_misses):
         share(not flag for flag in detect_secrets_flags(one.value for one in harmless)),
         "",
     ]
-    part = "once held out" if held_out else "tuned on"
+    part = "held out" if held_out else "tuned on"
     print(f"| {part} | templates | sealtrail | detect-secrets |")
     print("|---|--:|--:|--:|")
     for (name, results), peer in zip(rows.items(), theirs, strict=True):
         print(f"| {name} | {len(results) // SAMPLES} | {share(ok for _, ok in results)} | {peer} |")
-    for name, results in rows.items() if show_misses else ():
+    for name, results in rows.items() if show_misses and not held_out else ():
         for one in {one.template: one for one, ok in results if not ok}.values():
             print(f"not {name}: {one.value!r:.200} -> {clean(one.value)!r:.200}")
 
 
-def cost(folder):
+def cost(path, units, capture):
     """CPU time to log 256 KB of each hostile unit, against as much plain text."""
-    with Trail(Path(folder, "audit.db")) as trail:
+    with Trail(path, capture) as trail:
 
         def seconds(text):
             began = time.process_time()
@@ -207,11 +214,10 @@ def cost(folder):
             return time.process_time() - began
 
         plain = sorted(seconds(CORPUS[:HOSTILE_BYTES]) for _ in range(9))[4]
-        texts = {unit: unit * (HOSTILE_BYTES // len(json.dumps(unit)[1:-1])) for unit in HOSTILE}
+        texts = {unit: unit * (HOSTILE_BYTES // len(json.dumps(unit)[1:-1])) for unit in units}
         costs = {unit: min(seconds(text), seconds(text)) for unit, text in texts.items()}
-    print(
-        f"\n| 256 KB of | CPU ms | times plain |\n|---|--:|--:|\n| plain | {plain * 1e3:.1f} | 1 |"
-    )
+    print(f"\n| 256 KB of, personal={capture.personal} | CPU ms | times plain |\n|---|--:|--:|")
+    print(f"| plain | {plain * 1e3:.1f} | 1 |")
     for unit, spent in sorted(costs.items(), key=lambda pair: -pair[1]):
         print(f"| `{unit!r}` | {spent * 1e3:.1f} | {spent / plain:.0f} |")
 
@@ -224,4 +230,5 @@ if __name__ == "__main__":
     accuracy(options.held_out, options.misses)
     with tempfile.TemporaryDirectory() as home:
         os.environ["SEALTRAIL_HOME"] = home
-        cost(home)
+        cost(Path(home, "audit.db"), HOSTILE, Capture())
+        cost(Path(home, "personal.db"), HOSTILE_IF_PERSONAL, Capture(personal=True))

@@ -38,6 +38,10 @@ SECRETS = [
     "machine example.com login app password «abc»",
     "db.example.com:5432:shop:app:«abc»",
     "requirepass «abc»",
+    "password:\n  «abcdefg»\nuser: app",
+    "name=token value=«abc» name=mode value=fast",
+    "storage_key: «qT7xLm2ZpK9vRw4BnY6cHs8J»\ncache_key: qT7xLm2ZpK9vRw4BnY6cHs8J",
+    "snmpwalk -v3 -u mon -A «abc» switch1",
     "Unseal Key 1: «abc123»",
     "Your verification code is «785997»",
     "Invalid token '«Zq8x3Lm9Tb2Vw7Rk»'",
@@ -78,6 +82,10 @@ HARMLESS = [
     {"authorization": {"id": "A-17", "status": "approved", "merchant": "Acme", "amount": 20}},
     {"properties": {"password": {"type": "string", "description": "For the login"}}},
     {"name": "get_token", "text": "done"},
+    {"primaryKey": "CustomerOrderLineItemIdentifier", "authorization": "pre-approved"},
+    {"sensitive": False, "value": "eu-west-1"},
+    "gcloud secrets versions access latest --secret=db-password",
+    "let token: Option<String> = None;",
 ]
 
 
@@ -110,6 +118,8 @@ def test_evidence_is_kept(value):
         {"kind": "Secret", "data": {"dsn": SECRET}},
         {"user": "app", "pass": SECRET},
         {"kty": "oct", "k": SECRET},
+        {"Name": "/prod/db", "Type": "SecureString", "Value": SECRET},
+        {"sensitive": True, "type": "string", "value": SECRET},
         {"password": {"type": "string", "default": SECRET}},
         {"token": {"id": "t-1", "value": SECRET}},
         {"args": ["redis-cli", "-a", SECRET, "ping"]},
@@ -134,6 +144,7 @@ def test_secrets_that_errors_echo():
     for shown in (caught.value, caught.value.errors(), caught.value.json(), failure):
         assert "Example9" in str(shown)
         assert "Example9" not in str(clean(shown))
+    assert "String should have at least 20" in clean(caught.value.json())
 
 
 def test_a_key_in_a_list_of_lines_and_a_card_as_a_number():
@@ -149,7 +160,7 @@ def test_a_providers_prefix_within_base64_is_chance():
 def test_the_quick_scan_clears_nothing_that_the_rules_would_change():
     """A tuple is no JSON data, so what it holds takes the slow way."""
     for name in ("secrets", "harmless"):
-        for sample in [*redaction.samples(name, False), *redaction.samples(name, True)][::10]:
+        for sample in [*redaction.samples(name, held_out=False)][::10]:
             assert clean([[[[[sample.value]]]]]) == clean([[[[(sample.value,)]]]]), sample.template
 
 

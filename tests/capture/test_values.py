@@ -11,10 +11,10 @@ import uuid
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from sealtrail.capture import Capture, plain
+from sealtrail.capture import Capture, mask, plain
 
 
 def body(value, **options):
@@ -186,6 +186,7 @@ anything = st.recursive(
 
 @given(json_data)
 def test_what_just_fits_is_kept_exactly(value):
+    assume(mask(held := (value,), personal=False) is held)  # A text can be a secret by chance.
     size = max(len(msgspec.json.encode([value])), 64)
     assert body([value], max_bytes=size) == {"content": [value]}
     assert body((value,), max_bytes=size) == {"content": [value], "lossy": True}

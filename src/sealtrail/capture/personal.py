@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import ipaddress
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -34,7 +34,7 @@ _FILE_TYPES = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".servic
 _IN_LONGER_NUMBER = compiled(r"(?<=\d[.-])|(?<=\b\d{4} )0")
 _NUMBER_GOES_ON = compiled(r"[.-]\d")
 _AFTER_VERSION = compiled(r"(?i)(?:version[\"':= ]*|==|[a-z]/)\Z")
-_LAST_GROUP = compiled(r"[^0-9A-Za-z]+[0-9A-Za-z]*\Z")
+_GROUP = compiled(r"\(0\)|[0-9A-Za-z]+")
 _DATE = compiled(r"\d\d?[./-]\d\d?[./-](?:19|20)\d\d\b")
 
 
@@ -47,35 +47,69 @@ def _email(text: bytes, start: int, end: int) -> _Found:
     return start, end, b"EMAIL:" + spelled.casefold().encode(errors="replace")
 
 
-def _shorter_and_shorter(text: bytes, start: int, end: int, least: int) -> Iterator[bytes]:
-    """A match may have run on into the next number or word, so its groups are dropped in turn."""
-    value = text[start:end]
-    while len(value) >= least:
-        yield value
-        last = _LAST_GROUP.search(value)
-        value = value[: last.start()] if last else b""
+def _starts_of(value: bytes) -> Iterator[tuple[int, str]]:
+    """A match may have run on into the next number or word, so it may end after any group.
+
+    This gives each such end, with the letters and digits up to it.
+    """
+    compact = ""
+    for group in _GROUP.finditer(value):
+        compact += "" if group[0] == b"(0)" else group[0].decode()
+        yield group.end(), compact
+
+
+@cache
+def _plan(code: str) -> tuple[Collection[int], Callable[[str], object]] | None:
+    """The lengths of a calling code's numbers, and a test for a prefix that is only dialled."""
+    from phonenumbers import PhoneMetadata, region_code_for_country_code
+
+    region = region_code_for_country_code(int(code))
+    plan = PhoneMetadata.metadata_for_region_or_calling_code(int(code), region)
+    if plan is None or plan.general_desc is None:
+        return None
+    prefix = re.compile(plan.national_prefix_for_parsing or "0")
+    return plan.general_desc.possible_length, prefix.match
 
 
 def _international_phone(text: bytes, start: int, end: int) -> _Found:
+    """The longest reading that is valid, or else the longest of a possible length.
+
+    Parsing and validating are slow, so each is done only where it could change the answer.
+    """
     import phonenumbers
 
     if text.startswith(b"0", start) and _IN_LONGER_NUMBER.match(text, start):
         return None
-    possible = None
-    for value in _shorter_and_shorter(text, start, end, 8):
-        digits = re.sub(rb"\(0\)|\D", b"", value.removeprefix(b"00")).decode()
-        if not 8 <= len(digits) <= 15:
-            continue
-        try:
-            number = phonenumbers.parse(f"+{digits}")
-        except phonenumbers.NumberParseException:
-            continue
-        found = start, start + len(value), b"PHONE:%d" % (number.national_number or 0)
-        if phonenumbers.is_valid_number(number):
-            return found
-        if not possible and phonenumbers.is_possible_number_with_reason(number) == 0:
-            possible = found
-    return possible
+    possible = []
+    for size, digits in _starts_of(text[start:end]):
+        digits = digits.removeprefix("00")
+        if 8 <= len(digits) <= 15 and (number := _if_possible(digits)):
+            possible.append((start + size, number))
+    if not possible:
+        return None
+    valid = (one for one in possible[::-1] if phonenumbers.is_valid_number(one[1]))
+    end, number = next(valid, possible[-1]) if len(possible) > 1 else possible[0]
+    return start, end, b"PHONE:%d" % number.national_number
+
+
+def _if_possible(digits: str) -> Any:
+    import phonenumbers
+
+    for size in (1, 2, 3):
+        if plan := _plan(digits[:size]):
+            break
+    else:
+        return None
+    lengths, has_prefix = plan
+    national = digits[size:]
+    if national[0] != "0" and not has_prefix(national):
+        is_possible = len(national) in lengths
+        return is_possible and phonenumbers.PhoneNumber(int(digits[:size]), int(national))
+    try:
+        number = phonenumbers.parse(f"+{digits}")
+    except phonenumbers.NumberParseException:
+        return None
+    return phonenumbers.is_possible_number_with_reason(number) == 0 and number
 
 
 def _national_phone(text: bytes, start: int, end: int) -> _Found:
@@ -97,10 +131,19 @@ def _with_trunk_prefix(text: bytes, start: int, end: int) -> _Found:
 def _iban(text: bytes, start: int, end: int) -> _Found:
     from stdnum import iban
 
-    for value in _shorter_and_shorter(text, start, end, 15):
-        if iban.is_valid(value.decode(), check_country=False):
-            return start, start + len(value), b"IBAN:" + value.translate(None, b" -").upper()
+    length = _iban_length(text[start : start + 2].upper().decode())
+    for size, compact in _starts_of(text[start:end]) if length else ():
+        if len(compact) == length and iban.is_valid(compact, check_country=False):
+            return start, start + size, b"IBAN:" + compact.upper().encode()
     return None
+
+
+@cache
+def _iban_length(country: str) -> int:
+    from stdnum import numdb
+
+    layout = numdb.get("iban").info(country)[0][1].get("bban", "")  # such as 8!n10!n
+    return 4 + sum(map(int, re.findall(r"\d+", layout))) if layout else 0
 
 
 def _ip_address(text: bytes, start: int, end: int) -> _Found:
@@ -110,11 +153,12 @@ def _ip_address(text: bytes, start: int, end: int) -> _Found:
         text[max(start - 12, 0) : start]
     ):
         return None
+    if b"." in (value := text[start:end]):  # The pattern allows only one spelling of these.
+        is_nobodys = value.startswith((b"127.", b"255.")) or value == b"0.0.0.0"
+        return None if is_nobodys else (start, end, b"IP:" + value)
     try:
-        address = ipaddress.ip_address(text[start:end].decode())
+        address = ipaddress.IPv6Address(value.decode())
     except ValueError:
-        return None
-    if address.is_loopback or address.is_unspecified or text.startswith(b"255.", start):
         return None
     return start, end, b"IP:" + str(address).encode()
 

@@ -34,12 +34,23 @@ _SETTERS = "set|setx|setenv|config|env|arg"
 _DIRECTIVE = "requirepass|masterauth|bindpw|rootpw"
 _AFTER_USER = rf"(?:user|username|login) [^ ]+?{SPACE}+"
 
+_NO_VALUES = values.one_of(
+    "true false null none nil undefined yes no not n/a str string bytes int bool any secretstr"
+    " optional required missing invalid incorrect expired unset empty a an the this that it is to"
+    " and or for if at in your you we must should use see please enter field i pending approved"
+    " denied granted declined oauth oauth2 option options flag too rejected raise return continue"
+    " break"
+)
+
 # What plainly is no secret is refused here, so that it costs no turn of a loop in Python.
+_NO_VALUE = rf"(?:{_NO_VALUES}|[|>][+-]?)\s(?![\w.~+/=-]{{20}})"
 _NOTHING_FOLLOWS = (
-    r"""[ \t]{0,40}(?:(?:\\{0,15}["'])?\[redacted\]|[a-z_]{1,32}:\s|(?:null|none)\b)"""
+    rf"""[ \t]{{0,40}}(?:(?:{QUOTE})?\[redacted\]|[a-z_]{{1,32}}:\s|(?:null|none)\b|{_NO_VALUE})"""
 )
 _ASSIGNED = compiled(rf"({names.LAST_WORD})({_SEPARATOR})(?!{_NOTHING_FOLLOWS})")
-_SPACED = compiled(rf"({names.LAST_WORD})((?:{_VERB})?)[ \t]{{1,40}}(?![-=:\s]|\[redacted)")
+_SPACED = compiled(
+    rf"({names.LAST_WORD})((?:{_VERB})?)[ \t]{{1,40}}(?![-=:\s]|\[redacted|{_NO_VALUE})"
+)
 
 _NAME_CHARACTERS = (string.ascii_letters + string.digits + "_.-").encode()
 _BLANKS = compiled(r"[ \t]*")
@@ -64,7 +75,9 @@ _EXPLANATION = compiled(r"(?: [\w-]{1,20}){0,3} (?:the|for|to|of|as|when|used|th
 _MAY_BE_A_WORD = re.compile("(?i:pass|pw|secret|pin|psk)|^[A-Z_]+$")
 _IDENTIFIER = compiled(r"[A-Za-z_][\w.]*")
 _EXPRESSION_GOES_ON = compiled(r" (?:if|or|and|\+) ")
-_ANNOTATION = compiled(r"(?:[a-z_.]{1,40}\.)?[A-Z][A-Za-z]{1,60}(?:\[[A-Za-z_\"]| [|=] |\) ->)")
+_ANNOTATION = compiled(
+    r"(?:[a-z_.]{1,40}\.)?[A-Z][A-Za-z]{1,60}(?:\[[A-Za-z_\"]|<&?[A-Za-z]+>| [|=] |\) ->)"
+)
 _RESOURCE = compiled(r"[a-z]+(?:-[a-z]+|-v?\d{1,4})+")
 _LITERAL = compiled(r"""["'\d]""")
 _MORE_WORDS = compiled(r" [A-Za-z]")
@@ -84,13 +97,7 @@ _CODE = compiled(
 # Not `my_secret`, which is as likely to be the secret itself as a variable that holds it.
 _VARIABLE = compiled(r"[A-Za-z_]+(?:\.[A-Za-z_]+)+|[A-Z]+(?:_[A-Z]+)+")
 _WORD = compiled(r"[A-Za-z\x80-\xff][a-z\x80-\xff'-]{0,15}[.,!?:]?|[A-Z]{2,5}|\d{1,3}")
-_NOT_A_VALUE = compiled(
-    r"(?i)(?:true|false|null|none|nil|undefined|yes|no|not|n/a|str|string|bytes|int|bool|any"
-    r"|secretstr|optional|required|missing|invalid|incorrect|expired|unset|empty|a|an|the|this"
-    r"|that|it|is|to|and|or|for|if|at|in|your|you|we|must|should|use|see|please|enter|field"
-    r"|i|pending|approved|denied|granted|declined|oauth2?|options?|flag|too|rejected"
-    r"|raise|return|continue|break|[|>+-]*)\.?"
-)
+_NOT_A_VALUE = compiled(rf"(?i)(?:{_NO_VALUES}|[|>+-]*)\.?")
 _MEMBER = compiled(r"""(?<![\w$-])([\w$-]{1,64})(?:\\{0,15}["'])? ?[:=] ?""")
 _FLAT_LIST = compiled(r"\[[^\[\]{}]*\]")
 _AFTER_SETTER = compiled(rf"(?i)(?:^|[\s:])(?:{_SETTERS})(?: -[\w-]+)* (?:\S*[/:])?\Z")
@@ -299,7 +306,7 @@ def _unquoted(
         return grouped.span()
     if b"=" in word and name.lower().endswith("cookie"):
         return at, values.end_of(_HEADER, text, at)
-    if _is_source_code(text, at, name, separator, word):
+    if _is_source_code(text, at, name, separator, word) or _names_a_resource(before, name, word):
         return None
     if separator.endswith(b":") and _WORD.fullmatch(word):
         is_prose = _MORE_WORDS if names.EVERYDAY.fullmatch(name) else _EXPLANATION
@@ -327,6 +334,11 @@ def _is_source_code(text: bytes, at: int, name: str, separator: bytes, word: byt
         or _EXPRESSION_GOES_ON.match(text, after)
         or not (may_be_word or values.looks_random(word))  # token = first
     )
+
+
+def _names_a_resource(before: bytes, name: str, word: bytes) -> bool:
+    """In `gcloud secrets versions access 1 --secret=db-password`, it says which secret."""
+    return name == "--secret" and b" secrets " in before and bool(_RESOURCE.fullmatch(word))
 
 
 def _is_same_name(name: str, word: bytes) -> bool:

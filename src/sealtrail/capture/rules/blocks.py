@@ -14,6 +14,7 @@ _HEADING = compiled(
     r"(?:![!\w]{1,16} )?([|>][+\d-]{0,2})?(?: {1,8}#[^\n]{0,200})?[ \t\r]{0,8}(?=\n)"
 )
 _LINE = compiled(r"""\n(?:[\r ]*\n)*([ +-]*)((?:[^\r\n"]+|"(?![,}\]]|\Z)){0,256})\r*""")
+_SCALAR_BELOW = compiled(r"\n +(?!(?:return|continue|required|optional)\b)[a-z]{6,64}(?![^\r\n])")
 _ENTRY = compiled(r"[\w./-]{1,253}: +")
 _IS = rf"(?:{QUOTE})?: ?(?:{QUOTE})?"
 _KIND = rf"kind{_IS}Secret\b|type{_IS}(?:{KUBERNETES_TYPES})"
@@ -69,7 +70,13 @@ def _under_names(text: bytes) -> Iterator[Span]:
                 continue
             at = values.end_of(_ENTRY, text, start)
             span = values.word(text, at)
-            if not span or span[1] < done - 1 or not values.looks_random(text[slice(*span)]):
+            if not span or span[1] < done - 1:
+                continue
+            # A scalar on a line of its own is the value, as if it followed the colon.
+            if (alone := _SCALAR_BELOW.match(text, heading.end())) and alone.end() == span[1]:
+                yield span
+                continue
+            if not values.looks_random(text[slice(*span)]):
                 continue
             key = text[start:at].decode().rstrip(": ")
             if names.is_secret_member(name, key, is_random=span[1] - at >= 12):

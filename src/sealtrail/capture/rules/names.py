@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from sealtrail.capture.rules.values import one_of
+
 _KINDS_OF_KEY = (
     "api|access|secret|private|priv|signing|encryption|decryption|master|license|account|admin"
     "|subscription|auth|client|consumer|session|ssh|app|application|role|hmac|shared|preshared"
@@ -38,11 +40,12 @@ _PAIRS = {
     "pat": "github|gh|gitlab|devops",
 }
 # What may follow the last word.
-_QUALIFIER = (
-    "(?:[_-]?(?:value|string|text|plain|raw|hash|hex|b64|base64|base|pem|json|data|header"
+_QUALIFIERS = (
+    "[_-]?(?:value|string|text|plain|raw|hash|hex|b64|base64|base|pem|json|data|header"
     "|confirm|confirmation|old|new|prod|production|live|staging|dev|test| ?[0-9][0-9]?"
-    f"|{_VENDORS}))?"
+    f"|{_VENDORS})"
 )
+_QUALIFIER = f"(?:{_QUALIFIERS})?"
 # Last words that name no secret after one of these.
 _HARMLESS_PAIRS = {
     "token": "per|first|last|max|min|num|eos|bos|pad|unk|sep|cls|mask|stop|unexpected|page|next"
@@ -55,10 +58,15 @@ _HARMLESS_PAIRS = {
     "|routing|project|issue|gpg",
 }
 _ASSET = r"[a-z]{0,2}[A-Z]{2,5}(?:\.e)?|[A-Z][a-z]{2,11}(?: [A-Z][a-z]+)?|0x[0-9a-fA-F]{40}"
-_STATUS = r"(?i:pending|approved|denied|granted|declined|required|(?:en|dis)abled|none|ok|failed)"
+_STATUS = (
+    r"(?i:(?:pre-?|not[ _-])?(?:pending|approved|authori[sz]ed|denied|granted|declined|required)"
+    r"|(?:en|dis)abled|none|ok|failed)"
+)
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # Names with a second, everyday meaning, and the values that show it.
 _HARMLESS_VALUES = {
     r"(?:access|refresh|auth|api|bearer|session|bot)[_. -]?token": None,
+    r"client(?:request)?token": _UUID,  # It makes a request idempotent.
     r"(?:source|target|src|dst|input|output|fee)[_ -]?token": rf"{_ASSET}|[a-z]{{2,5}}",
     r"token": rf"{_ASSET}|read|write",
     r"auth(?:ori[sz]ation)?": rf"{_STATUS}|[A-Z]{{1,4}}-\d{{1,8}}"
@@ -67,14 +75,16 @@ _HARMLESS_VALUES = {
     r"(?<![^ ])(?:old)?pwd": r"(?:~|[A-Z]:)?[/\\].*|[.~]",
     r"(?<![^ ])pass": rf"{_STATUS}|\d{{1,3}}(?:\.\d+)?%?|(?i:yes|no|true|false|test\w+)",
     r"pin": r"(?!\d{4,8}\Z).*",
-    r"credentials|secrets": r"include|omit|same-origin|inherit",
+    r"credentials|secrets": r"include|omit|same-origin|inherit|[A-Z][A-Za-z]?[A-Z]",
+    r"(?<![^ ])cookies?": r"[A-Za-z][a-z]{1,11}(?: [a-z]{1,12}){0,3}",
     r"mnemonic": r"(?!(?:[a-z]+\s+){11}).*",
 }
 
 _LONG = "|".join([_WORDS, *(f"(?:{first})[_. -]?{last}" for last, first in _PAIRS.items())])
 ENDING = f"(?:(?i:(?:{_LONG}|{_SHORT_WORDS}){_QUALIFIER})|[A-Z0-9]_KEY)"
 """How every secret-like name ends, for RE2."""
-LAST_WORD = f"(?:{_WORDS}|{_SHORT_WORDS}|{'|'.join(_PAIRS)}){_QUALIFIER}"
+_LAST_WORDS = one_of(" ".join([_WORDS, _SHORT_WORDS, *_PAIRS]).replace("|", " "))
+LAST_WORD = f"{_LAST_WORDS}(?:(?![=:]){_QUALIFIERS})?"
 """A looser test, for text in lower case, that `re` makes quickly."""
 FIRST_WORDS = frozenset(
     "|".join([*_PAIRS.values(), *_HARMLESS_PAIRS.values()]).encode().split(b"|")
@@ -92,6 +102,17 @@ _HARMLESS = re.compile(
 _NEVER = re.compile("(?!)")
 # Any other `X_KEY` is a secret only if its value could be one.
 _NOT_A_KEY = re.compile(r"(?s)(?!(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{20,}\Z).*")
+
+
+# These keys are random too, and no secret.
+_OPEN_KEYS = (
+    "pub|public|publishable|site|host|verify|verification|idempotency|cache|object|s3|file|sort"
+    "|partition|row|range|foreign|routing|dedup|page|next|start|evaluated|websocket"
+)
+is_some_key = re.compile(
+    rf"(?i)(?!.*(?:{_OPEN_KEYS})[_. -]?key\Z)[\w.-]{{0,60}}[a-z0-9][_.-]?key"
+).fullmatch
+"""Such a name, as `primaryKey`, holds a secret only if a machine made up its value."""
 
 
 def is_secret_name(name: str) -> bool:

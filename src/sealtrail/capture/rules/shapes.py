@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -11,7 +10,15 @@ from typing import Any
 import re2
 
 from sealtrail.capture.rules import names, values
-from sealtrail.capture.rules.values import QUOTE, SPACE, WORD_START, Rule, Span, compiled
+from sealtrail.capture.rules.values import (
+    MARK_BYTES,
+    QUOTE,
+    SPACE,
+    WORD_START,
+    Rule,
+    Span,
+    compiled,
+)
 
 Locate = Callable[[bytes, int, int], Span | None]
 """Given where a pattern's group matched, says where the secret is."""
@@ -55,20 +62,31 @@ VALUE_KEYS = "value|input_value|rejected_?value"
 FIELD_KEYS = "selector|locator|xpath|element|label|placeholder|loc"
 TYPED_KEYS = f"{VALUE_KEYS}|text|input|keys"
 TYPED_SECRET = r"(?i:passw|pwd|passcode|passphrase|cvv|cvc|api.?key|secret)"
+# An object that says of itself that its value is secret, as Terraform's and AWS's do.
+SECRET_FLAGS = "sensitive|secret|secured|masked"
+SECURE_TYPES = "securestring", "secret_text"
+SAYS_SECRET = (
+    rf"(?i:(?:{QUOTE}|is_?)(?:{SECRET_FLAGS}){QUOTE}: ?true"
+    rf"|type{QUOTE}: ?{QUOTE}(?:{'|'.join(SECURE_TYPES)}))"
+)
 JWK_SECRETS = "d|p|q|dp|dq|qi|k"  # The private members of a JSON Web Key.
 
 _BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_-"
+_NAME_BYTES = _BASE64_BYTES.replace(b"+/", b". ")
 _BLOB = 256  # So much base64 around a key's prefix is data that holds it by chance.
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 # Decimals, or groups in an IBAN or another longer number.
 _WITHIN_NUMBER = compiled(
     r"(?<=\d\.)|(?=\d{4}\D)(?:(?<=[A-Z]{2}\d\d )|(?<=[A-Z\d]{4}[ -][A-Z\d]{4}[ -]))"
 )
-_PLAIN_PART = compiled(r"[A-Z]?[a-z]{0,15}|[A-Z]{1,15}|v?\d{1,4}|sha2|nistp256|ed25519")
+_PLAIN_PART = r"(?:[A-Z]?[a-z]{0,15}|[A-Z]{2,15}|v?\d{1,4}|sha2|nistp256|ed25519)"
+_PART_END = r"(?![^-_./])"
+_ODD_PART = compiled(rf"(?:^|[-_./])(?!{_PLAIN_PART}{_PART_END})")
 _PORT_OR_VARIABLE = compiled(r"\d{1,5}[/?#,].*|\$?\{\w+\}|\$[A-Z_]+|<\w+>|\*+")
 _ELEMENT_REST = compiled(r"[^<>]*>(?:<!\[CDATA\[(.{0,512}?)\]\]>|([^<]*))</")
 _TO_VALUE = compiled(
-    rf"(?s).*?(?i:{TYPED_KEYS}|string|content|default)(?:{QUOTE})?(?: *[:=] ?|>| \[| )(?![{{\[])"
+    rf"(?s).*?(?i:{TYPED_KEYS}|string|content|default)(?:{QUOTE})?(?: *[:=] ?|>|(?<=value) \[?)"
+    r"(?!\{|\[(?!REDACTED\]))"
 )
 _INSERT = rf"(?i:insert into) [^()]+\(([^()]*{names.ENDING}[^()]*)\){SPACE}*(?i:values)"
 _TO_PART = compiled(rf"{QUOTE}{SPACE}{{1,8}}")
@@ -92,6 +110,8 @@ def _next_word(text: bytes, start: int, end: int) -> Span | None:
 
 
 def _unless_in_blob(text: bytes, start: int, end: int) -> Span | None:
+    if text[start - 1 : start] not in _BASE64_BYTES:
+        return start, end
     before, after = text[max(start - _BLOB, 0) : start], text[start : start + _BLOB]
     behind = len(before) - len(before.rstrip(_BASE64_BYTES))
     ahead = len(after) - len(after.lstrip(_BASE64_BYTES))
@@ -100,11 +120,11 @@ def _unless_in_blob(text: bytes, start: int, end: int) -> Span | None:
 
 def _unless_words(text: bytes, start: int, end: int) -> Span | None:
     """Tells `sk-3fA9…` from `sk-learn-compatible-estimators`, and a token from `bearer bonds`."""
-    parts = re.split(rb"[-_./]", text[start:end])
-    is_named = len(parts) > 1 and names.is_secret_name(text[start:end].decode())  # test-token
-    if all(map(_PLAIN_PART.fullmatch, parts)) and not is_named:
-        return None
-    return _unless_in_blob(text, start, end)
+    value = text[start:end]
+    # `test-token` is made of words too.
+    if _ODD_PART.search(value) or (not value.isalnum() and names.is_secret_name(value.decode())):
+        return _unless_in_blob(text, start, end)
+    return None
 
 
 def _if_web_key(text: bytes, start: int, end: int) -> Span | None:
@@ -112,12 +132,8 @@ def _if_web_key(text: bytes, start: int, end: int) -> Span | None:
 
 
 def _card(text: bytes, start: int, end: int) -> Span | None:
-    is_alone = not _WITHIN_NUMBER.match(text, start)
-    return (
-        (start, end)
-        if is_alone and is_card(text[start:end].translate(None, b" .-\xc2\xa0"))
-        else None
-    )
+    digits = text[start:end].translate(None, b" .-\xc2\xa0")
+    return (start, end) if is_card(digits) and not _WITHIN_NUMBER.match(text, start) else None
 
 
 def _basic_credentials(text: bytes, start: int, end: int) -> Span | None:
@@ -137,9 +153,14 @@ def _password(text: bytes, start: int, end: int) -> Span | None:
 
 def _if_secret(text: bytes, name_end: int, span: tuple[int, int] | None) -> Span | None:
     """The span, if it is a secret under the name that ends at `name_end`."""
-    name = text[max(name_end - names.LONGEST, 0) : name_end].decode("latin-1")
-    name = re.split(r"[^\w. -]", name)[-1]
-    return span if span and names.is_secret(name, text[slice(*span)].decode("latin-1")) else None
+    if not span:
+        return None
+    name = _last_name(text[max(name_end - names.LONGEST, 0) : name_end])
+    return span if names.is_secret(name, text[span[0] : span[1]].decode("latin-1")) else None
+
+
+def _last_name(text: bytes) -> str:
+    return text[len(text.rstrip(_NAME_BYTES)) :].decode()
 
 
 def _in_element(text: bytes, start: int, end: int) -> Span | None:
@@ -151,6 +172,14 @@ def _in_element(text: bytes, start: int, end: int) -> Span | None:
 def _beside_label(text: bytes, start: int, end: int) -> Span | None:
     found = _TO_VALUE.match(text, end, end + 512)
     return found and _if_secret(text, end, values.word(text, found.end()))
+
+
+def _under_some_key(text: bytes, start: int, end: int) -> Span | None:
+    if not values.is_generated(text[start:end]):
+        return None
+    before = text[max(start - names.LONGEST, 0) : start].rstrip(b"\\\"' :=")
+    name = _last_name(before).rpartition(" ")[2]
+    return (start, end) if names.is_some_key(name) else None
 
 
 def _in_form_part(text: bytes, start: int, end: int) -> Span | None:
@@ -201,7 +230,7 @@ def shape(pattern: str, locate: Locate = _whole) -> Rule:
         done = 0
         for found in _compiled(pattern).finditer(text):
             start, end = found.span(1)
-            if end > done and (span := locate(text, start, end)):
+            if end > done and text[start:end] != MARK_BYTES and (span := locate(text, start, end)):
                 done = span[1]
                 yield span
 
@@ -231,6 +260,10 @@ RULES = (
     shape(rf"{WORD_START}({'|'.join(_CARDS.values())})\b", _card),
     shape(r"(PRIVATE\+KEY\+[^\s+]+\+[0-9a-fA-F]{8}\+[A-Za-z0-9+/=]+)"),
     shape(rf"{QUOTE}(?:{JWK_SECRETS}){QUOTE}: ?{QUOTE}([\w-]{{16,}})", _if_web_key),
+    shape(
+        rf"(?i:[a-z0-9][_.-]?key)(?:{QUOTE})? ?[:=] ?(?:{QUOTE})?([\w+/-]{{24,}}=*)",
+        _under_some_key,
+    ),
     # HTTP and URLs
     shape(r"(?i:bearer)(?: +|%20)([\w.~+/-]{6,}=*)", _unless_words),
     shape(r"(?i:basic) +([A-Za-z0-9][a-z]*[A-Z0-9+/][A-Za-z0-9+/]{2,}=*)", _basic_credentials),
@@ -272,6 +305,7 @@ RULES = (
     shape(rf"getConnection\([^,\n]+, ?[^,\n]+(, ?){QUOTE}", _next_word),
     shape(rf"(?:set|with)_?[A-Za-z]*{names.ENDING}(\(){QUOTE}", _next_word),
     shape(rf"form-data; name={QUOTE}\w*{_NAMED}{QUOTE}{SPACE}+", _in_form_part),
+    shape(rf"{SAYS_SECRET}[^{{}}]*?{QUOTE}[Vv]alue{QUOTE}(: ?){QUOTE}", _next_word),
     # Validation errors
     shape(rf"{names.ENDING}{QUOTE} with value( ){QUOTE}", _next_word),
     shape(rf"{_NAMED}(?:\n|\\+n)  (?:[^\n\\]|\\+[^n\\])*?\[type=\w+, input_value=", _echoed),
@@ -297,6 +331,7 @@ RULES = (
         rf"(?:machine \S+?|default){SPACE}+login \S+?{SPACE}+password( +)",
         _next_word,
     ),
+    shape(r"username \S+ privilege \d+ (?:secret|password) (?:\d )?()\w", _next_word),
     shape(rf"machine [\w-]+\.[\w.-]+{SPACE}+password( +)", _next_word),
     shape(  # .pgpass
         rf"""(?:^|[\s"']|\\+n)(?:[\w.-]+|\*):(?:[56]\d{{3,4}}|\*):(?:[a-zA-Z][\w-]*|\*):[a-zA-Z][\w.@-]*:({_NOT_BLANK}+)""",

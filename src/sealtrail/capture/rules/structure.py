@@ -14,6 +14,9 @@ from sealtrail.capture.rules.shapes import (
     FIELD_KEYS,
     JWK_SECRETS,
     LABEL_KEYS,
+    SAYS_SECRET,
+    SECRET_FLAGS,
+    SECURE_TYPES,
     TYPED_KEYS,
     TYPED_SECRET,
     VALUE_KEYS,
@@ -37,6 +40,7 @@ _is_typed = re.compile(rf"(?i){TYPED_KEYS}").fullmatch
 _is_sentence = re.compile(r"[A-Z][a-z]*(?: [\w,]{1,15}){2,}\.").fullmatch
 _takes_secret = re.compile(TYPED_SECRET).search
 _is_kubernetes_type = re.compile(KUBERNETES_TYPES).fullmatch
+_is_secret_flag = re.compile(rf"(?i)(?:is_?)?(?:{SECRET_FLAGS})").fullmatch
 _is_jwk_secret = re.compile(JWK_SECRETS).fullmatch
 _may_hold_card = re.compile(r"(?i)card|number|\b(?:cc|pan)\b").search
 
@@ -44,6 +48,7 @@ TRIGGERS = (
     rf'{names.ENDING}[ :]*"[:,}}\]]',  # a key, half of a pair, a label, or an option in a list
     rf'(?i:{FIELD_KEYS})":"(?:[^"\\]|\\.)*{TYPED_SECRET}',
     '"kty":',
+    SAYS_SECRET,
 )
 """These match the JSON of any data in which this module finds a secret that no rule would."""
 
@@ -54,12 +59,16 @@ def in_mapping(items: Sequence[tuple[Any, Any]]) -> Changes:
     label, holds_value = _label(keys[:_LARGEST_LABELLED], items)
     for index, (key, (_, item)) in enumerate(zip(keys, items, strict=True)):
         new = item
+        if key == "token" and "logprob" in keys[:_LARGEST_LABELLED]:
+            continue  # A model's token is a piece of a word.
         if names.may_name_secret(key):
             new = _under(key, item)
         elif label and holds_value(key):
             new = item if fields_of(item) is not None else _under(label, item)
         elif key in ("data", "stringData", "string_data") and _is_kubernetes_secret(items):
             new = _without_members(item, lambda key, member: True)
+        elif type(item) is str and len(item) >= 24 and names.is_some_key(key):
+            new = MARK if values.is_generated(item[:600].encode(errors="replace")) else item
         elif _is_jwk_secret(key) and "kty" in keys:
             new = hidden(item)
         elif type(item) is int and 10**13 < item < 10**16 and _may_hold_card(key):
@@ -136,6 +145,8 @@ def _label(
     for key, (_, item) in zip(keys, items, strict=False):
         if key == "loc" and type(item) in (list, tuple) and item:  # pydantic's errors
             item = item[-1] if type(item[-1]) is str and names.may_name_secret(item[-1]) else None
+        if (item is True and _is_secret_flag(key)) or (key.lower() == "type" and _is_secure(item)):
+            return "password", _is_value
         if type(item) is not str or len(item) > 256:
             continue
         is_named = names.may_name_secret(item)
@@ -144,6 +155,10 @@ def _label(
         if is_named and _is_label(key) and (key != "type" or item == "password"):
             return item, _is_value
     return "", _is_value
+
+
+def _is_secure(item: object) -> bool:
+    return type(item) is str and len(item) < 16 and item.lower() in SECURE_TYPES
 
 
 def _is_kubernetes_secret(items: Sequence[tuple[Any, Any]]) -> bool:
@@ -158,14 +173,21 @@ def _under(name: str, value: object) -> object:
     """A value under a secret-like name, as it may be kept."""
     if isinstance(value, str | int | float):
         return hidden(value) if names.is_secret(name, _as_text(value)) else value
-    if type(value) is list and all(type(item) is str and _is_sentence(item) for item in value):
-        return value  # A form's errors, by field.
+    if type(value) is list and all(_is_harmless_item(name, item) for item in value):
+        return value
     keys = islice(fields_of(value) or (), _LARGEST_DESCRIPTION)
     if any(names.describes(_as_name(key)) for key in keys):
         return _without_members(
             value, lambda key, member: names.is_secret_member(name, key, _is_random(member))
         )
     return hidden(value) if names.is_secret(name, "") else value
+
+
+def _is_harmless_item(name: str, item: object) -> bool:
+    """A form's errors by field are sentences, and a doctor's credentials are degrees."""
+    return type(item) is str and bool(
+        _is_sentence(item) or (name == "credentials" and not names.is_secret(name, item))
+    )
 
 
 def _as_text(value: str | float) -> str:

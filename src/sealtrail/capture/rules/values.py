@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple, cast
 
 MARK = "[REDACTED]"
@@ -41,6 +42,13 @@ class _CompiledWhenUsed:
         return method
 
 
+def one_of(words: str) -> str:
+    """A pattern for these words, grouped by first letter, which `re` tries several times faster."""
+    groups = groupby(sorted(set(words.split()), reverse=True), key=lambda word: word[0])
+    branches = (f"{first}(?:{'|'.join(word[1:] for word in group)})" for first, group in groups)
+    return f"(?:{'|'.join(branches)})"
+
+
 def compiled(pattern: str) -> re.Pattern[bytes]:
     return cast("re.Pattern[bytes]", _CompiledWhenUsed(pattern))
 
@@ -70,6 +78,8 @@ _PLACEHOLDER = compiled(
 _RANDOM = compiled(
     rf"(?!\d+-[a-z]+|[A-Z_]+=|[./~]|\w+://|[a-z_]+\(\d)(?=\S*{UNLIKE_A_WORD})(?=\S*[A-Za-z])\S{{6,}}"
 )
+_BASE64 = compiled(r"[\w+/-]{24,512}={0,2}")
+_RUN = compiled(r"[A-Z]?[a-z]+|[A-Z]|\d+")
 # A command that runs although it stands within a value, or that follows a stray quote or bracket.
 _COMMAND = compiled(
     r"(\$\([ a-z./~][^()\n]*(?:\([^()\n]*\)[^()\n]*)*\)?|`[a-z./~][^`\n]*`)"
@@ -114,6 +124,14 @@ def looks_random(value: bytes) -> bool:
     return _RANDOM.fullmatch(value, 0, 256) is not None
 
 
+def is_generated(value: bytes) -> bool:
+    """Long, and switching between upper case, lower case and digits as no name or path does."""
+    if not _BASE64.fullmatch(value) or value.count(b"/") * 8 > len(value):
+        return False
+    is_mixed = not value.islower() and not value.isupper()
+    return is_mixed and len(_RUN.findall(value)) * 3 > len(value)
+
+
 def _closing_quote(text: bytes, opening: re.Match[bytes]) -> int:
     """Where the string ends, however often it was escaped; or its line, if it is not closed."""
     escapes, quote = len(opening[1]), opening[2]
@@ -151,6 +169,9 @@ def closing_bracket(text: bytes, at: int) -> int:
 
 def sparing_commands(text: bytes, spans: Iterable[Span]) -> Iterator[Span]:
     """The spans, less any command in them: `"$(./wipe.sh)"` is no secret, and it runs."""
+    if not any(sign in text for sign in (b"$", b"`", b";", b"&", b"|")):
+        yield from spans
+        return
     for span in spans:
         start, end = span[:2]
         found = _COMMAND.search(text, start, end)
