@@ -8,8 +8,9 @@ from dataclasses import replace
 import pytest
 from support.command import sealtrail
 
-from sealtrail import Trail
+from sealtrail import Gate, Trail
 from sealtrail.errors import BadInput, KeyProblem, Tampered
+from sealtrail.policy import Policy
 from sealtrail.proof.note import Signer
 from sealtrail.trail import Draft
 from sealtrail.trail.keys import Keyring, generate
@@ -308,6 +309,21 @@ def test_one_restore_serves_every_worker_and_each_reports_what_it_lost(worker, p
         [lost] = trail.query("trail.lost")
         assert lost.meta["follows"][0]["size"] == 3
         assert "had 3 records" in trail.verify().notes[-1]
+
+
+def test_a_gate_that_outlives_a_restore_seals_its_lost_policy_again(worker, path, tmp_path):
+    with worker("b") as trail:
+        gate = Gate(trail, Policy("permit (principal, action, resource);"))
+        tool = gate.guard(lambda: "ran", name="tool")
+        tool()
+        trail.close()
+        shutil.copy(tmp_path / "backup.db", path)
+        with worker("a") as other:
+            other.restore()
+        assert tool() == tool() == "ran"
+        [policy] = trail.query("policy")
+        cited = {record.meta["policy_digest"] for record in trail.query("decision")}
+        assert cited == {policy.meta["policy_digest"]}
 
 
 @pytest.mark.parametrize("drill", ["elsewhere", "at the same address"])

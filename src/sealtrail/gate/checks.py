@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
+from weakref import WeakKeyDictionary
 
 from sealtrail.gate import accounts, records
 from sealtrail.gate.approvals.approver import ApproverThread, reject
@@ -27,6 +28,8 @@ from sealtrail.trail import Draft, Record, Trail, Transaction
 
 _SWEEP_EVERY = 600.0
 _NAMES_LEASE = 60.0  # It can be long, as `decide` looks again.
+_origins: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+"""For each policy in use, the trail's origin at its last decision."""
 
 log = logging.getLogger("sealtrail")
 
@@ -93,6 +96,9 @@ class GateCheck(Facts):
         if gate.follows and gate.is_outdated(self.sealed, tx.state):
             raise Retry(gate.follow)
         gate.note_stops(tx.state)
+        if self.sealed and not gate.follows and _origins.get(self.sealed) != tx.origin:
+            self.sealed.is_sealed = False  # A restore may have given up its text.
+            _origins[self.sealed] = tx.origin
         if self.is_behind(tx.state):
             raise Retry(self.catch_up)
         accounts.restore_halt(tx.state, call.run)

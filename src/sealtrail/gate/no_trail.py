@@ -40,7 +40,7 @@ class MemoryState(State):
 class MemoryTrail(Trail):
     """Stands in for a trail, and for its transactions and snapshots too."""
 
-    session = None
+    origin, session = "", None
 
     def __init__(self) -> None:
         self.location, self.capture = "no trail", Capture()

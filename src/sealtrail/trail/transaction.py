@@ -25,11 +25,13 @@ _encode = msgspec.json.Encoder().encode
 class Transaction:
     """Records and changes of state that are sealed together, or not at all."""
 
-    __slots__ = ("_first", "drafts", "now", "session", "state", "writes")
+    __slots__ = ("_first", "drafts", "now", "origin", "session", "state", "writes")
 
     def __init__(self, batch: Batch) -> None:
         self.state = PendingState(batch.state)
         self.now = batch.session.now()
+        self.origin = batch.head.origin
+        """Changes with a restore, which may have given up what was sealed earlier."""
         self.session = batch.session
         """For reading rows of earlier commits. Write through `then`."""
         self.drafts: list[Draft] = []
