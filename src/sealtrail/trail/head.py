@@ -61,14 +61,15 @@ def stored_secret(snapshot: Snapshot, keys: Keyring) -> bytes:
     return _unwrapped(snapshot, signer)
 
 
-def checked_head(snapshot: Snapshot, signer: Signer, frontier: Frontier) -> Head:
+def checked_head(
+    snapshot: Snapshot, signer: Signer, frontier: Frontier, secret: bytes = b""
+) -> Head:
     """The stored head, once its stored hashes are shown to lead from `frontier` to its root."""
     checkpoint = snapshot.checkpoint
     grown = snapshot.tree.extended(frontier, checkpoint.size)
     if grown.root() != checkpoint.root:
         raise Tampered("The trail differs from what was signed. Run `sealtrail verify` on it.")
-    secret = b""
-    if signer.verifier == checkpoint.signer:
+    if not secret and signer.verifier == checkpoint.signer:
         secret = _unwrapped(snapshot, signer)
     witnessed = snapshot.state.digest("witness") is not None
     return Head(checkpoint.origin, grown, signer, secret or os.urandom(32), checkpoint, witnessed)
@@ -89,7 +90,7 @@ def adopt(
     now = snapshot.checkpoint
     same_hand = before and (before.origin, before.signer) == (now.origin, now.signer)
     if known and before and same_hand and now.size > before.size:  # Another writer went on.
-        return checked_head(snapshot, known.signer, known.frontier), []
+        return checked_head(snapshot, known.signer, known.frontier, known.secret), []
 
     sightings = [Sighting(before, seen.place, known.time)] if known and before else []
     sightings += filter(None, [seen.sighting()])
