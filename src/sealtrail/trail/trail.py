@@ -227,6 +227,8 @@ class Trail(TrailReader):
     def ready(self) -> None:
         """Create the trail, or check that it can be extended, before any work depends on it."""
         self.transact(lambda tx: None)
+        # This compiles the redaction rules, as otherwise each thread's first record might.
+        self.capture.identifier("decision")
 
     def keyed_digest(self, data: bytes) -> str:
         if self._writer.head is None and not self.readonly:
