@@ -204,3 +204,32 @@ def test_a_long_list_comes_in_pages(path):
     assert first.count("asks to run") == 50
     rest = sealtrail("approvals", "list", path, *first.rstrip(".\n").split()[-2:]).stdout
     assert [each.id in rest for each in made] == [False] * 50 + [True] * 2
+
+
+@pytest.mark.parametrize("inner", [{}, {"requested_by": "bob"}])
+def test_a_requester_cannot_approve_in_a_run_inside_their_own(trail, inner):
+    pay = payer(gate_with(trail, rule()))
+    with trail.run(metadata={"requested_by": "ann"}), trail.run(), trail.run(metadata=inner):
+        call = aside(pay, 5)
+        [request] = requests(trail)
+        for name in ("ann", *inner.values()):
+            with pytest.raises(AnswerRefused, match="made this request"):
+                answer(trail, request.id, True, by=name)
+        answer(trail, request.id, True, by="cy")
+        assert call.result(60) == "paid 5"
+
+
+def test_a_paused_call_keeps_its_requester_when_it_resumes_elsewhere_and_asks_anew(trail):
+    def resumed():
+        with trail.run() as run:
+            call = Call("tool", "billing", "pay", {"amount": 5}, key="a", run=run, validate=dict)
+            with pytest.raises(ApprovalPending) as waiting:
+                gate.admit(call, wait=False)
+        return waiting.value.request
+
+    gate = gate_with(trail, rule(quorum=2))
+    with trail.run(metadata={"requested_by": "ann"}):
+        first = resumed()
+    answer(trail, first.id, True, by="bob", args={"amount": 4})
+    second = resumed()
+    assert (second.args, "made this request" in second.refusal("ann")) == ({"amount": 4}, True)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import BaseModel, Field
 from support.command import sealtrail
-from support.gating import until
+from support.gating import aside, until
 
 from sealtrail import Capture, Denied, Gate, Trail, gate, views
 from sealtrail.gate import ApprovalPending, Call
@@ -77,6 +77,37 @@ def test_the_inbox_shows_what_i_can_answer_and_who_has_approved(trail, client):
     attempt(trail, "wire", "a").finish("sent")
     assert fate(client, wire)["message"] == "Approved by ada, ben. The call ran and finished."
     assert "identified by token" in make_report(trail).html
+
+
+def test_the_pages_name_exactly_those_whose_approval_released_the_call(trail, client):
+    def wire():
+        call = Call("tool", "Billing", "wire", {"amount": 500}, key="a", validate=dict)
+        try:
+            return Gate(trail, Policy(POLICY)).admit(call, wait=False)
+        except ApprovalPending as pending:
+            return pending.request
+
+    first = wire()
+    gate.answer(trail, first.id, True, by="ada", roles=["finance"])
+    gate.answer(trail, first.id, True, by="ben", roles=["finance"], args={"amount": 100})
+    second = wire()
+    gate.answer(trail, second.id, True, by="cy", roles=["finance"])
+    wire().finish("sent")
+    assert fate(client, first)["message"].startswith("Approved by ben, with amount=100. It was")
+    assert fate(client, second)["message"] == "Approved by ben, cy. The call ran and finished."
+    assert "Approved by ben, cy ." in words(client.get("/decisions?outcome=approve").text)
+
+
+@pytest.mark.parametrize(("effect", "told"), [("permit", "ran and finished"), ("forbid", "denied")])
+def test_a_request_that_a_new_policy_settles_says_what_the_call_did(trail, client, effect, told):
+    gate.publish(trail, "desk", Policy(POLICY))
+    pay = Gate(trail, Policy.published("desk")).guard(lambda amount: "paid", name="pay")
+    call = aside(pay, 5)
+    [request] = until(lambda: gate.pending(trail))
+    gate.publish(trail, "desk", Policy(f"{effect} (principal, action, resource);"))
+    call.exception(60)
+    until(lambda: fate(client, request)["final"])
+    assert re.search(f"no answer was needed.*{told}", fate(client, request)["message"])
 
 
 def test_an_approval_is_followed_to_what_became_of_the_call(trail, client):

@@ -13,7 +13,7 @@ from sealtrail.gate.approvals.requests import request_of
 from sealtrail.trail import Record, Trail
 from sealtrail.trail.calls import ENDS, key_of, status_of
 from sealtrail.views.decisions import DecisionInfo, describe_decision
-from sealtrail.views.model import Page, ends_wait, expiry_of, word
+from sealtrail.views.model import Page, ends_wait, expiry_of, texts, word
 from sealtrail.views.records import Selection, list_records
 from sealtrail.views.words import changes, grounds
 
@@ -23,7 +23,7 @@ _SEQUELS = {
     "waiting": "It still waits for an answer.",
     "not started": "The call has not started, as no worker has taken up the approval.",
     "unused": "The call never ran: the approval expired before a worker took it up.",
-    "asked again": "It was asked anew, so there is another request to answer.",
+    "asked again": "It was asked anew, in a later request.",
     "released": "The call was released, and has no outcome yet.",
     "finished": "The call ran and finished.",
     "failed": "The call ran and failed.",
@@ -54,13 +54,18 @@ class ApprovalInfo:
     def story(self) -> str:
         """Who approved, and what became of the call, in a sentence or two."""
         approvals = [answer for answer in self.answers if answer.outcome == "allow"]
-        people = ", ".join(word(answer.meta, "by") or "someone" for answer in approvals)
+        people = texts(self.request.meta, "approved_by")  # Kept from the request that it replaces.
+        for answer in approvals:
+            standing = [] if texts(answer.meta, "edited") else people
+            people = [*standing, word(answer.meta, "by") or "someone"]
         sequel = _SEQUELS[self.status].format(
             by=(self.answers and word(self.answers[-1].meta, "by")) or "someone",
             grounds=self.decision and grounds(self.decision.policy, self.decision.reason),
         )
+        if self.decision and word(self.answers[-1].meta, "verdict") == "withdrawn":
+            sequel = f"The request was withdrawn, as no answer was needed any more. {sequel}"
         changed = f", with {edits}" if (edits := changes(approvals)) else ""
-        return f"Approved by {people}{changed}. {sequel}" if approvals else sequel
+        return f"Approved by {', '.join(people)}{changed}. {sequel}" if people else sequel
 
 
 def open_rows(trail: Trail) -> list[states.StoredRequest]:
@@ -106,7 +111,8 @@ def describe_approval(trail: Trail, request: Record) -> ApprovalInfo:
     sequel = _sequel(trail, request, expires)
     if sequel and sequel.kind == "approval.request":
         return ApprovalInfo(request, answers, "asked again")
-    if verdict == "withdrawn":
+    # A new policy or a limit may have decided the call without waiting for its answer.
+    if verdict == "withdrawn" and (sequel is None or word(sequel.meta, "cause") == "approval"):
         return ApprovalInfo(request, answers, verdict)
     if sequel is None:
         return ApprovalInfo(request, answers, "unused" if expired else "not started")

@@ -37,7 +37,7 @@ class DecisionInfo:
     why: list[str]
     """The facts of the run that the rules read, as sentences."""
     by: str | None
-    """Who answered, if a person did."""
+    """Who answered, if a person did. Under a quorum, all who approved."""
     shadow: bool
     """It was recorded and not enforced."""
     halt: bool

@@ -308,7 +308,8 @@ def _approve(
     row = replace(row, approvals=(*row.approvals, replace(approval, by=by, index=index)))
     if complete or edits:
         edited = (*row.edits, index) if edits else row.edits
-        row = replace(row, verdict="approved", by=by, answer=index, edits=edited)
+        everyone = ", ".join(each.by for each in row.approvals)  # The decision will name them.
+        row = replace(row, verdict="approved", by=everyone, answer=index, edits=edited)
     return states.save(tx.state, row)
 
 

@@ -21,6 +21,7 @@ from sealtrail.gate.approvals.cipher import Cipher
 from sealtrail.gate.approvals.people import person_digests
 from sealtrail.gate.approvals.states import GRACE, Need, StoredRequest, name_digest
 from sealtrail.gate.call import Call
+from sealtrail.gate.history import history_of
 from sealtrail.gate.identity import fingerprint, object_state
 from sealtrail.gate.steps import Signal, give
 from sealtrail.trail import Draft, Trail, Transaction, new_id
@@ -115,8 +116,13 @@ class Waiter:
             draft.meta["object"] = type(call.receiver).__name__
         expires = tx.now + int(self._timeout * 1e6)
         draft.meta.update(request=self.id, digest=self._digest, expires_us=expires)
-        run = self.call.run
-        requester = run.sealed_metadata.get("requested_by") if run else None
+        # Format 1 had another digest, under which one person would seem to be two.
+        same = earlier if earlier and earlier.digest == self._digest else None
+        kept = same.approvals if same else ()
+        requester = same.requester if same else ""
+        requester = requester or person_digests(self._digest, _requesters(self.call))
+        if kept:
+            draft.meta["approved_by"] = [each.by for each in kept]
         self.deadline = monotonic() + self._timeout
         request = StoredRequest(
             id=self.id,
@@ -127,12 +133,11 @@ class Waiter:
             expires=expires,
             verdict=None,
             needs=tuple(needs),
-            # Format 1 had another digest, under which one person would seem to be two.
-            approvals=earlier.approvals if earlier and earlier.digest == self._digest else (),
+            approvals=kept,
             edited=earlier.edited if earlier else "",
             details=Cipher(self.trail).encrypt(details) if details else "",
             edits=earlier.edits if earlier else (),
-            requester=person_digests(self._digest, requester),
+            requester=requester,
             editable=editable and len(hidden) <= MOST_NAMES,
             erase=self.trail.capture.mode != "full",
             **self._holder_fields(self.id),
@@ -211,13 +216,21 @@ def sweep(trail: Trail, tx: Transaction) -> None:
             states.close(trail, tx, request, "expired")
 
 
+def _requesters(call: Call) -> list[object]:
+    """A run inside another, such as a crew that a tool starts, works for the same person."""
+    runs = (*history_of(call.run).parents, call.run) if call.run else ()
+    return [who for run in runs if (who := run.sealed_metadata.get("requested_by")) is not None]
+
+
 def _with_context(call: Call, policy: object, key: str | None) -> bytes:
     """An approval is for a call in its whole context, and releases no other."""
     metadata = call.run.sealed_metadata if call.run else {}
     task = call.task and (call.task.name, call.task.description)
     receiver = None if call.receiver is None else object_state(call.receiver)
     context = policy, object_state(metadata), task, call.delegators, call.changed, receiver
-    return fingerprint((call.fingerprint(receiver=False), context, key))
+    # A keyed call may be resumed outside the runs that were around it, and keeps its requesters.
+    whose = object_state(_requesters(call)) if key is None else key
+    return fingerprint((call.fingerprint(receiver=False), context, whose))
 
 
 def _adoptable(request: StoredRequest, now: int) -> bool:
