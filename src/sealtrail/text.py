@@ -58,6 +58,12 @@ def _spelled(character: str) -> str | None:
     return None if seen else ascii(character)[1:-1]
 
 
+def chat_code(name: str) -> str:
+    """A name for a chat message. A model may have made it up: as code, it is no link or mention."""
+    plain = re.sub("[`<>&]", "_", visible(name[:60]))
+    return "`{}`".format(re.sub(r"(?<!\w)@", "_", plain))
+
+
 def dollars(millionths: int) -> str:
     """As in "$12.30", with two significant digits for less than ten cents."""
     places = max(2, 8 - len(str(millionths))) if millionths else 2

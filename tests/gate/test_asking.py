@@ -135,10 +135,10 @@ def hook(monkeypatch):
 def test_the_webhook_announces_without_content_and_never_holds_the_call(trail, hook, reply, caplog):
     url, posts = hook
     gate = gate_with(trail, APPROVE, webhook=f"{url}/{reply}")
-    call = aside(payer(gate, "<!channel>"), 5, "private note")
+    call = aside(payer(gate, "<!channel> @here [a](b)"), 5, "private note")
     post = posts.get(timeout=60)
     assert "private note" not in json.dumps(post)
-    assert "<!channel>" not in post["text"]
+    assert post["text"].startswith("`_!channel_ _here [a](b)` asks to run `pay`: ")
     answer(trail, post["id"], True)
     assert call.result(60) == "paid 5"
     if reply in ("500", "302"):

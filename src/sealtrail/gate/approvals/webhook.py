@@ -10,6 +10,7 @@ import threading
 from sealtrail.errors import BadInput
 from sealtrail.gate.approvals.requests import Request
 from sealtrail.outbound import PostFailed, http_address, post
+from sealtrail.text import chat_code
 
 _TIMEOUT = 10
 
@@ -31,8 +32,9 @@ def announce(url: str, request: Request) -> None:
 def _post(url: str, request: Request) -> None:
     body = request.to_dict()
     del body["args"], body["context"], body["left_out"]
-    text = f"{request.actor} asks to run {request.name}: {request.reason} (request {request.id})"
-    body["text"] = html.escape(text, quote=False)  # Chat services read <...> as a mention or link.
+    asks = f"{chat_code(request.actor)} asks to run {chat_code(request.name)}"
+    reason = html.escape(request.reason, quote=False)  # Chat services read <...> as a link.
+    body["text"] = f"{asks}: {reason} (request {request.id})"
     try:
         post(url, json.dumps(body).encode(), "application/json", _TIMEOUT)
     except PostFailed as error:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
 import msgspec
 
-from sealtrail.text import count, visible
+from sealtrail.text import chat_code, count
 from sealtrail.web.alerts.events import Event
 
 MAX_GROUPS = 50
@@ -68,7 +67,7 @@ class Burst:
         message = {
             "type": "sealtrail.alert",
             "timestamp": datetime.now(timezone.utc),
-            "text": f"sealtrail {_quoted(trail_name)}: {' '.join(lines)} {links[0]}",
+            "text": f"sealtrail {chat_code(trail_name)}: {' '.join(lines)} {links[0]}",
             "data": {"trail": trail_name, "events": listed},
         }
         return msgspec.json.encode(message).decode()
@@ -79,19 +78,13 @@ def _names_call(event: Event) -> bool:
 
 
 def _sentence(event: Event, times: int) -> str:
-    who = f" by {_quoted(event.agent)}" if event.agent else ""
+    who = f" by {chat_code(event.agent)}" if event.agent else ""
     sentence = _TYPES[event.type][0].format(
         calls=count(times, "call"),
-        rule=f" under the rule {_quoted(event.rule)}" if event.rule else "",
-        what=f": {_quoted(event.name)}{who}" if event.name else "",
-        name=_quoted(event.name or ""),
-        agents=f"The agent {_quoted(event.agent)} was" if event.agent else "All agents were",
-        by=f" by {_quoted(event.by)}" if event.by else "",
+        rule=f" under the rule {chat_code(event.rule)}" if event.rule else "",
+        what=f": {chat_code(event.name)}{who}" if event.name else "",
+        name=chat_code(event.name or ""),
+        agents=f"The agent {chat_code(event.agent)} was" if event.agent else "All agents were",
+        by=f" by {chat_code(event.by)}" if event.by else "",
     )
     return f"{sentence}."
-
-
-def _quoted(name: str) -> str:
-    """A model may have made the name up. As code, it is no link, and it mentions nobody."""
-    plain = re.sub("[`<>&]", "_", visible(name[:60]))
-    return "`{}`".format(re.sub(r"(?<!\w)@", "_", plain))
