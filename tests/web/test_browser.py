@@ -161,6 +161,19 @@ def test_runs_appear_live_but_not_under_the_pointer(page, expect, server, trail,
     expect(page.locator("#badge")).to_have_text("Offline")
 
 
+def test_a_long_figure_stays_on_one_line(page, server, trail):
+    meta = {"input_tokens": 999_000, "output_tokens": 1, "cost_micro_usd": 960}
+    with trail.run():
+        trail.log("model.call", name="priced", meta=meta)
+        trail.log("model.call", name="unpriced", meta={"input_tokens": 1, "output_tokens": 1})
+    go(page, server, "/runs/last")
+    for width in (1200, 1000, PHONE["width"]):
+        page.set_viewport_size({**PHONE, "width": width})
+        heights = {each.bounding_box()["height"] for each in page.locator(".figure b").all()}
+        assert len(heights) == 1
+    assert "$0.00096+" in page.locator(".figures").inner_text()
+
+
 def test_every_page_fits_a_phone_and_loads_nothing_from_elsewhere(page, path, ask, tmp_path):
     sample = write_sample(path, pace=0)
     with Trail(path) as trail:
