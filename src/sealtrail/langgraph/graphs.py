@@ -87,9 +87,9 @@ class _Invocation:
     ) -> None:
         context = outer or OUTSIDE
         stop_if_halted(context)
-        self._outer = context if state_of(context).executions else None  # If it is in a graph.
-        if not self._outer:
+        if binding or not state_of(context).executions:
             context = context.without_ended_runs(binding.options.gate if binding else None)
+        self._outer = context if state_of(context).executions else None  # If it is in a graph.
         self.run: GraphRun | None = None
         if binding and not run_to_join(context, binding.options, FRAMEWORK):
             thread = ((config or {}).get("configurable") or {}).get("thread_id")

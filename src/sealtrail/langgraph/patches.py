@@ -7,7 +7,6 @@ call. So the adapter wraps functions. Outside a governed run a wrapper just call
 from __future__ import annotations
 
 import sys
-from importlib.metadata import PackageNotFoundError, version
 
 from sealtrail.adapter import Patches, Releases
 from sealtrail.errors import MissingExtra
@@ -22,11 +21,7 @@ def require_langgraph() -> None:
             "sealtrail can only govern LangGraph on Python 3.11 or later. Install sealtrail there, "
             "with its langgraph extra."
         )
-    try:
-        found = version("langgraph")
-    except PackageNotFoundError:
-        raise _RELEASES.absent() from None
-    _RELEASES.require(found)
+    _RELEASES.require()
 
 
 _patches = Patches(lambda name: unsupported(f"The installed LangGraph has no {name}"))
