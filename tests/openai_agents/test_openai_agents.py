@@ -32,8 +32,9 @@ from support.drivers.openai_sdk import Scripted, call
 
 from sealtrail import Denied, Gate, Trail, mark
 from sealtrail.adapter import Options, govern_process
-from sealtrail.errors import BadInput, PolicyError, SealtrailError
+from sealtrail.errors import BadInput, MissingExtra, PolicyError, SealtrailError
 from sealtrail.openai_agents import instrument, last_run
+from sealtrail.openai_agents.patches import RELEASES
 from sealtrail.policy import Policy
 
 
@@ -553,6 +554,13 @@ def test_mistakes_are_named_before_anything_runs(billing, trail):
         last_run(billing())
     with pytest.raises(PolicyError, match="pay"):
         instrument(triage_for(billing()), trail, policy(f"forbid {PAY};".replace("pay", "Pay")))
+
+
+@pytest.mark.parametrize("found", ["0.3.25", "0.19.9", "0.31.0", "0.31.0rc1", "1.0"])
+def test_another_release_is_refused(found):
+    RELEASES.require("0.30.7")
+    with pytest.raises(MissingExtra, match=r"pip install 'openai-agents>=0\.20\.0,<0\.31'"):
+        RELEASES.require(found)
 
 
 def test_the_launcher_governs_an_agent_with_no_edit(tmp_path):
