@@ -81,7 +81,12 @@ def test_mentions_and_versions_in_prose_are_no_addresses():
 
 
 @pytest.mark.parametrize(
-    "value", ["root", ["a@example.com", "root"], "a@example.com, root", "Root <root>", 5, "@bob"]
+    "value",
+    [
+        *("root", ["a@example.com", "root"], "a@example.com, root", "Root <root>", 5, "@bob"),
+        *('"a@example.com" <root>', "a@example.com <root>", "a@example.com, Bob Smith, root"),
+        '"Ann Lee, Sales" <a@example.com>, root',
+    ],
 )
 def test_a_word_in_a_named_argument_must_be_an_address(value):
     assert hosts("address", value, True) is None
@@ -95,6 +100,11 @@ def test_a_word_in_a_named_argument_must_be_an_address(value):
         ("example.com:8080/x", ["example.com"]),
         ("localhost:8080", ["localhost"]),
         ("intranet", ["intranet"]),
+        ("intranet/a b", ["intranet"]),
+        ("//intranet/a b", ["intranet"]),
+        ("http://intranet/a b", ["intranet"]),
+        ("localhost:8080/a b", ["localhost"]),
+        ("localhost/admin?x= example.com", ["localhost", "example.com"]),
         ("//example.org/x", ["example.org"]),
         ("http://example.com@example.org/", ["example.org"]),
         ("http://[2001:db8::1]/", ["2001:db8::1"]),
@@ -130,6 +140,7 @@ def test_a_named_link(value, expected):
             "example\u3002org",
         ),
         "请访问example.org了解",
+        *("<img src=//example&#x2e;org>", "![x](&#47;&#47;example&period;org/a)"),
         *("[x](https://example.org)", '<a href="//example.org">', "x_http://example.org/y"),
         *(
             "http://a_b.example.org",
@@ -152,6 +163,8 @@ def test_a_link_in_prose(link):
     [
         "Mail 'a@example.com' or **b@example.com** now",
         "Mail a.b@example.com, e.g. about notes.txt v1.2.3.",
+        "10:30 suits R&D, and/or 50% of us",
+        "24/7 help &amp; advice",
         "It costs 3.50. Use https: or http://",
     ],
 )
@@ -159,7 +172,13 @@ def test_prose_without_links(prose):
     assert hosts("link", prose, True) == []
 
 
-@pytest.mark.parametrize("link", ["http://example.com)@example.org", "https:example.org"])
+@pytest.mark.parametrize(
+    "link",
+    [
+        *("http://example.com)@example.org", "https:example.org"),
+        *("![x](//example%2eorg/a)", "![x](//example%2eorg)y", "![x](https&#58;//example\\.org)"),
+    ],
+)
 def test_an_unclear_link_in_prose_denies(link):
     assert hosts("link", f"Go to {link} now", False) is None
 

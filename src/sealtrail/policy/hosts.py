@@ -6,8 +6,9 @@ two, and a text on which they disagree is unfit.
 
 from __future__ import annotations
 
+import html
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from email import utils
 from email.errors import MessageError
@@ -29,6 +30,7 @@ _AROUND_ADDRESSES = str.maketrans(dict.fromkeys(',;:<>()[]"\u201c\u201d', " "))
 _AFTER_DOMAINS = str.maketrans(dict.fromkeys(":[]\\", ","))
 _AROUND_HOSTS = str.maketrans(dict.fromkeys("'*_:=|~^$+\\", " ") | {"\u3002": "."})
 _AROUND_LINKS = str.maketrans(dict.fromkeys('<>"`', " "))
+_AFTER_HOSTS = str.maketrans(dict.fromkeys(")]'", " "))
 _END_OF_SENTENCE = ".,;:!?'*_`)\u2019"
 _STARTS = ("https:", "http:", "://", "www.")
 # Newer Pythons return nothing for a malformed list. What older ones make of it matters here.
@@ -59,7 +61,7 @@ def addresses_in(text: str, *, named: bool = False) -> Iterator[tuple[str, str]]
             is_prose = " " in local and '"' not in local.rpartition(" ")[2]
             if not (host in hosts if is_prose else f"{local}@{domain}" in found):
                 raise Unfit(f"holds an address that {_AMBIGUOUS}")
-    if members and not found:
+    if (members and not found) or (named and _lists_a_user(spaced, found)):
         raise Unfit("holds a word that is not an e-mail address")
     yield from found.items()
 
@@ -72,10 +74,15 @@ def links_in(text: str, *, named: bool = False) -> Iterator[tuple[str, str]]:
         return
     hosts: set[str | None] = {None}
     for number, word in enumerate(text.split()):
-        if "." in word.rstrip(".") or ":" in word or "//" in word or not word.isascii():
+        has_mark = "." in word.rstrip(".") or ":" in word or "//" in word or "&" in word
+        if has_mark or not word.isascii():
             for link, host in _links_in_word(word, text if number == 0 else word):
                 hosts.add(host)
                 yield link, host
+        # A client escapes the spaces in a path, and goes to the host before it.
+        if named and number == 0 and (first := _leading_host(word)) not in hosts:
+            hosts.add(first)
+            yield word, _host_of_link(word)
     if _public_host(text) not in hosts:  # A browser's parser skips tabs and line ends.
         raise Unfit(f"holds a link that {_AMBIGUOUS}")
 
@@ -95,6 +102,17 @@ def _links_in_word(word: str, whole: str) -> Iterator[tuple[str, str]]:
             yield match.raw, host
     for link in _overlooked(" ".join([*rest, word[end:]])):
         yield link, _host_of_link(link)
+
+
+def _leading_host(word: str) -> str | None:
+    """That of a word such as intranet/a or localhost:8080, which prose would not have as a link."""
+    if "/" in word or word.partition(":")[2][:1].isdigit():
+        with suppress(ValueError):
+            url = URL(_with_scheme(word))
+            name = url.hostname.rstrip(".")
+            if url.host_type == HostType.DEFAULT and name.replace("-", "").isalnum():
+                return name
+    return None
 
 
 def _decoded(text: str) -> str:
@@ -119,6 +137,14 @@ def _members(text: str) -> set[str]:
     parts = [part.strip() for part in text.replace(";", ",").split(",")]
     names = {part.partition("<")[2].rstrip(">") or part for part in parts if "@" not in part}
     return names - {""} if all(len(name.split()) <= 1 for name in names) else set()
+
+
+def _lists_a_user(text: str, found: Container[str]) -> bool:
+    """Beside an address, a bare name is a recipient too: a user of the mail server's own."""
+    # A group's name is no recipient, and the parser would recurse on its colon.
+    parsed = utils.getaddresses([",".join(text.replace(":", "@group,").splitlines())], **_LENIENT)
+    is_list = any("@" in name or read.lower() in found for name, read in parsed)
+    return is_list and any(read and "@" not in read for _, read in parsed)
 
 
 def _address(word: str) -> tuple[str, str]:
@@ -192,9 +218,13 @@ def _check_end(text: str, start: int, host: str) -> None:
 def _overlooked(text: str) -> Iterator[str]:
     """The links that linkify passes over, as it would rather miss one than show a false one."""
     others = []
-    for word in unicodedata.normalize("NFKC", text).translate(_AROUND_LINKS).split():
+    text = unicodedata.normalize("NFKC", html.unescape(text))  # As HTML and Markdown are shown.
+    for word in text.translate(_AROUND_LINKS).split():
         mark = next((mark for mark in _STARTS if mark in word.lower()), None)
         if mark is None:
+            escaped = "//" + word.partition("//")[2].translate(_AFTER_HOSTS).partition(" ")[0]
+            if "%" in escaped and _public_host(f"http:{escaped}"):
+                yield escaped
             others.append(word)
             continue
         link = word.lstrip("([{'*_") if mark == "://" else word[word.lower().index(mark) :]
