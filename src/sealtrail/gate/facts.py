@@ -40,6 +40,7 @@ class Facts:
     request: StoredRequest | None = None  # The call's request for approval, if it has one.
     wrote_to_run = False  # Whether `apply` changed the run's own account.
     is_rechecked = False  # Whether it is judged again, under the trail's lock, if it is stale.
+    is_sealed = True  # Whether its decision can end up on a trail.
     lookups: Lookups | None = None  # What the last judgement asked of the history.
     tool_calls: int | None = None  # As the last judgement read them.
     _prepared: Policy | None = None
@@ -86,7 +87,7 @@ class Facts:
             history.prepare(values=values, refresh=not self.is_rechecked)
             history.shared.indexes |= "sources" in policy.reads or "sources_of" in policy.reads
             self._prepared = policy
-        return Lookups(history, self.call, policy, self.gate.trail_id)
+        return Lookups(history, self.call, policy, self.gate.trail_id, is_sealed=self.is_sealed)
 
     def why(self, decision: Decision) -> tuple[str, ...]:
         """What the rules found in the history and among the items, in plain sentences."""

@@ -159,7 +159,8 @@ class RecordedLookups(Lookups):
         *,
         is_partial: bool,
     ) -> None:
-        super().__init__(history_of(run.run if run else _OUTSIDE), call, policy, "")
+        history = history_of(run.run if run else _OUTSIDE)
+        super().__init__(history, call, policy, "", is_sealed=False)
         self._sealed: Mapping[str, Any] = meta.get("history", {})
         self._is_same_policy = meta.get("policy_digest") == policy.digest
         self._is_shared = bool(self._sealed.get("shared"))

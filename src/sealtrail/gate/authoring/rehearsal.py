@@ -39,6 +39,8 @@ class Circumstances(NamedTuple):
 
 
 class _Described(Facts):
+    is_sealed = False
+
     def __init__(self, gate: BaseGate, call: Call, known: Circumstances) -> None:
         super().__init__(gate, call)
         memory: Any = gate.log

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from sealtrail.gate.history.earlier import EarlierCall, EarlierCalls
@@ -19,6 +19,7 @@ class Inputs(NamedTuple):
     prefix: str
     given_to: Lineage | None  # None for those that an outermost run opens with.
     after_calls: bool = False
+    is_own: Callable[[str], bool] | None = None  # Of a later input: no model wrote this value.
 
 
 class History:
@@ -51,7 +52,7 @@ class History:
             for name, value in inputs.values.items():
                 if kept := keep(value):
                     source = input_source(inputs.prefix, str(name))
-                    self.sources.read(source, kept.value, None, inputs.given_to)
+                    self.sources.read(source, kept.value, None, inputs.given_to, inputs.is_own)
                 else:
                     self.sources.is_whole = False
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sealtrail.gate.call import Call
 from sealtrail.gate.decision import Decision
 from sealtrail.gate.history.earlier import EarlierCall, Forgotten
+from sealtrail.gate.history.fields import sealable
 from sealtrail.gate.history.recorded import holds_unknown
 from sealtrail.gate.history.runs import RunHistory
 from sealtrail.gate.history.sources import Found, RecordRef
@@ -18,9 +18,6 @@ from sealtrail.policy import Policy, Unavailable, quote
 SEALED = 20  # Sources of a value, items of a call, and sentences.
 _SEALED_TOOLS = 100
 _NAMED = 3
-# A key of any other form may be data, such as an account's number, and `meta` cannot be erased.
-_is_field = re.compile(r"(?!.*\d{3})[a-z_][A-Za-z0-9_]{0,39}").fullmatch
-_FIELDS = re.compile(r"((?:(?:later_)?input\.)?(?:\[.*\]|[^.]*))(.*)", re.DOTALL)
 
 
 class _Asked(Mapping[str, Any]):
@@ -44,7 +41,10 @@ class _Asked(Mapping[str, Any]):
 class Lookups:
     """Each answer is found once, so that the rules, the record and the reasons agree."""
 
-    def __init__(self, history: RunHistory, call: Call, policy: Policy, trail_id: str) -> None:
+    def __init__(
+        self, history: RunHistory, call: Call, policy: Policy, trail_id: str, *, is_sealed: bool
+    ) -> None:
+        self._is_sealed = is_sealed  # Whether what it says goes into a record.
         self.history, self._shared = history, history.shared
         self._call, self._policy, self._trail_id = call, policy, trail_id
         self._arguments: dict[str, Found] = {}
@@ -138,7 +138,9 @@ class Lookups:
             if any(path[:2] == ("earlier", tool) for path in paths):
                 said.append(self._which(tool, call))
         if ("called",) in paths:
-            named = [t for t in sorted(self._called) if any(quote(t) in r.condition for r in rules)]
+            trees = [c.condition for c in self._policy.clauses if c.rule in rules and c.condition]
+            texts = {node.data for tree in trees for node in tree.walk() if node.op == "Value"}
+            named = sorted(self._called & texts)
             said += [f"`{tool}` was called earlier in this run" for tool in named]
         return tuple(f"{sentence}." for sentence in dict.fromkeys(said))[:SEALED]
 
@@ -179,11 +181,9 @@ class Lookups:
         return quote(source) in self._policy.text
 
     def _shown(self, source: str) -> str:
-        parts = _FIELDS.fullmatch(source)
-        if self._is_named(source) or not parts:
+        if self._is_named(source) or not self._is_sealed:
             return source
-        fields = parts[2].split(".")[1:]
-        return ".".join([parts[1], *(field if _is_field(field) else "*" for field in fields)])
+        return sealable(source, self._policy.text)
 
     def _where(self, found: Found) -> str:
         if self._shared.trail is None:

@@ -11,7 +11,7 @@ from sealtrail.capture import MARK
 from sealtrail.gate.history.earlier import EarlierCall
 from sealtrail.gate.history.history import History, Inputs
 from sealtrail.gate.history.sources import Lineage, RecordRef
-from sealtrail.gate.history.values import INPUT, keep, part_of, source_of
+from sealtrail.gate.history.values import INPUT, LATER_INPUT, keep, part_of, source_of
 from sealtrail.trail import Record, Trail
 from sealtrail.trail.calls import Pairing, Work, status_of
 from sealtrail.trail.reading import MAX_ALTERNATIVES
@@ -80,7 +80,7 @@ def give_recorded(history: History, record: Record, given_to: Lineage = ()) -> N
     """Add the inputs that a record of one of `INPUT_KINDS` holds."""
     # Before `inputs_as` was recorded, nothing said who had written a nested run's inputs.
     prefix = record.meta.get("inputs_as", None if "parent_run" in record.meta else INPUT)
-    if prefix is None:
+    if prefix in (None, LATER_INPUT):  # Nor do records say which later values no model wrote.
         history.sources.is_whole = False
     if not prefix:
         return

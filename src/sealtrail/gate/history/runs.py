@@ -4,14 +4,16 @@ A run that opens inside another shares its history, so nesting neither hides a c
 source. So do the runs of a series. Inputs are a source only if the program itself gave them:
 
     given inside a tool or a task         no source
-    given after a model has run           `later_input.<name>`
+    given after a model has run           `later_input.<name>`, and `input.<name>` too for the
+                                          values that are in no model's reply
     otherwise                             `input.<name>`
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -20,9 +22,10 @@ from sealtrail.gate.call import Call
 from sealtrail.gate.context import Context, current_context
 from sealtrail.gate.history.history import History, Inputs
 from sealtrail.gate.history.recorded import CALL_KINDS, RecordedCalls, records_of
+from sealtrail.gate.history.replies import Replies
 from sealtrail.gate.history.series import SeriesLink
 from sealtrail.gate.history.sources import MAX_CHARACTERS, Lineage, RecordRef
-from sealtrail.gate.history.values import INPUT, LATER_INPUT, keep
+from sealtrail.gate.history.values import INPUT, LATER_INPUT, keep, part_of
 from sealtrail.trail import Draft, Run, Trail, Transaction
 from sealtrail.trail.run import current_runs, on_start
 
@@ -38,13 +41,15 @@ class Shared(History):
         self.runs: set[str] = set()
         self.open_runs: dict[str, Mapping[str, int]] = {}  # With their statistics.
         self.links: dict[tuple[str, str], SeriesLink] = {}
+        self.replies = Replies()
         self._had_model = False
 
     @property
     def has_model(self) -> bool:
         """Whether an agent or a model has run."""
         stats = list(self.open_runs.values())
-        return self._had_model or any(each["model_calls"] or each["tasks"] for each in stats)
+        counted = any(each["model_calls"] or each["tasks"] for each in stats)
+        return self._had_model or self.replies.has_any or counted
 
     def leave(self, run_id: str) -> None:
         with self.lock:
@@ -112,7 +117,10 @@ class RunHistory:
         prefix = "" if inside else LATER_INPUT if self.shared.has_model else INPUT
         if prefix and inputs:
             self._has_inputs = True
-            self.shared.give(Inputs(inputs, prefix, None if opens else self.lineage))
+            with self.shared.lock:
+                is_own = self.shared.replies.so_far() if prefix == LATER_INPUT else None
+                given_to = None if opens else self.lineage
+                self.shared.give(Inputs(inputs, prefix, given_to, is_own=is_own))
         return prefix
 
     def sees(self, given_to: Lineage) -> bool:
@@ -209,6 +217,8 @@ class RunHistory:
             with own.lock:
                 if self.shared is own and not own.called and not own.keeps:
                     held.links[key].trail = run.trail
+                    if own.has_model:
+                        held.replies.forget()
                     self.shared = held
                     self._enter(run)
                     for inputs in own.unread:
@@ -269,6 +279,27 @@ def add_inputs(context: Context, inputs: Mapping[str, Any]) -> None:
             run.trail.queue(run.trail.draft("run.inputs", {"inputs": inputs}, run=run, meta=meta))
 
 
+def expect_reply(context: Context) -> Callable[[Callable[[], object] | None], None]:
+    """A model call starts. Pass its `prompt`, which has the `response`, to the function given."""
+    expected = []
+    for shared in {history_of(frame.run).shared for frame in context.frames if frame.run}:
+        with shared.lock:
+            if not shared.keeps:
+                shared.replies.forget()
+            if (number := shared.replies.begin()) is not None:
+                expected.append((shared, number))
+
+    def replied(prompt: Callable[[], object] | None) -> None:
+        reply = None
+        with suppress(Exception):  # It is then not known.
+            reply = part_of(prompt(), "response") if prompt and expected else None
+        for shared, number in expected:
+            with shared.lock:
+                shared.replies.end(number, reply)
+
+    return replied
+
+
 def _started(run: Run) -> dict[str, Any]:
     """What `run.start` must say, for its history to be rebuilt."""
     history = _histories.get(run) or join(run, current_context())
@@ -282,7 +313,7 @@ def _hold(key: tuple[str, str], shared: Shared | None) -> None:
         _paused.pop(key, None)
         if shared:
             _paused[key] = shared
-        sizes = [each.sources.size + each.earlier.size for each in _paused.values()]
+        sizes = [s.sources.size + s.earlier.size + s.replies.size for s in _paused.values()]
         while len(sizes) > _CACHED_SERIES or sum(sizes) > 2 * MAX_CHARACTERS:
             del _paused[next(iter(_paused))], sizes[0]
 

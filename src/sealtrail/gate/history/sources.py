@@ -14,7 +14,14 @@ from functools import partial
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
-from sealtrail.gate.history.values import all_texts, leaves, spellings, text_of
+from sealtrail.gate.history.values import (
+    INPUT,
+    LATER_INPUT,
+    all_texts,
+    leaves,
+    spellings,
+    text_of,
+)
 from sealtrail.trail import Draft
 
 MAX_CHARACTERS = 32_000_000
@@ -71,6 +78,7 @@ class _Text(NamedTuple):
     text: str
     record: RecordRef | None
     given_to: Lineage | None  # Of an input that was given while the work was under way.
+    is_own: Callable[[str], bool] | None = None  # Of a later input: no model wrote this value.
 
 
 class Sources:
@@ -87,7 +95,12 @@ class Sources:
         self._last_recorded = -1  # The last text that was passed in another process.
 
     def read(
-        self, source: str, value: Any, record: RecordRef | None, given_to: Lineage | None = None
+        self,
+        source: str,
+        value: Any,
+        record: RecordRef | None,
+        given_to: Lineage | None = None,
+        is_own: Callable[[str], bool] | None = None,
     ) -> None:
         """Add a kept result or input, if there is room for it.
 
@@ -99,7 +112,7 @@ class Sources:
         for inner, leaf in leaves(value, source) if is_first or not self._is_closed else ():
             by_source[inner].append(leaf)
         for inner, found in by_source.items():
-            if self._add(_Text(inner, _joined(found), record, given_to)) and is_first:
+            if self._add(_Text(inner, _joined(found), record, given_to, is_own)) and is_first:
                 self._first.add(len(self._texts) - 1)
 
     def passed(self, args: Mapping[str, Any], record: RecordRef | None = None) -> None:
@@ -152,7 +165,7 @@ class Sources:
             source = texts[number][0]
             if source in found or (source and was_passed):
                 continue
-            _, text, record, given_to = texts[number]
+            _, text, record, given_to, is_own = texts[number]
             if not any(_occurs(form, text) for form in forms):
                 continue
             if source is None:
@@ -164,6 +177,8 @@ class Sources:
             # The program may hand a nested run what a tool gave it.
             elif given_to is None or (sees(given_to) and not any(found.values())):
                 found[source] = record
+                if is_own and all(map(is_own, forms)):
+                    found[INPUT + source.removeprefix(LATER_INPUT)] = None
         return found
 
     def _candidates(self, form: str) -> set[int]:
