@@ -52,6 +52,10 @@ class PostgresSession(Session):
         self._cursors = count()
         self._extra = 0.0
 
+    def may_erase(self) -> bool:
+        rights = (f"has_column_privilege('records', '{c}', 'UPDATE')" for c in ("salt", "body"))
+        return all(self.execute(f"SELECT {', '.join(rights)}")[0])
+
     def now(self) -> int:
         """Microseconds by the server's clock, the only one that all workers share."""
         return time.monotonic_ns() // 1000 + self._clock_ahead

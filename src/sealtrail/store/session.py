@@ -176,6 +176,10 @@ class Session(ABC):
     def count(self, table: str) -> int:
         return int(self.execute(f"SELECT count(*) FROM {table}")[0][0])
 
+    def may_erase(self) -> bool:
+        """Whether this database user has the right to. A worker's role may lack it."""
+        return True
+
     def erase(self, indexes: Sequence[int]) -> None:
         for chunk in _chunks(indexes):
             sql = f"UPDATE records SET salt = ?, body = ? WHERE idx IN ({_marks(chunk)})"
