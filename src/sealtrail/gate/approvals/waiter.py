@@ -15,6 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from sealtrail.errors import StorageError
 from sealtrail.gate.approvals import states, watcher
 from sealtrail.gate.approvals.card import MOST_NAMES, card_of
 from sealtrail.gate.approvals.cipher import Cipher
@@ -106,6 +107,13 @@ class Waiter:
         call: Call,
     ) -> StoredRequest:
         """Open a request for `call` as it now is, with an `earlier` one's edits and approvals."""
+        erase = self.trail.capture.mode != "full"
+        if erase and not tx.session.may_erase():  # Or the call would hang once it was approved.
+            raise StorageError(
+                f"In {self.trail.capture.mode} capture, a request for approval is erased when it "
+                "closes, and this database role may not erase. Run "
+                "`GRANT UPDATE (salt, body) ON records` for it."
+            )
         if earlier:
             states.close(self.trail, tx, earlier, "withdrawn")
             draft.meta["replaces"] = earlier.id
@@ -139,7 +147,7 @@ class Waiter:
             edits=earlier.edits if earlier else (),
             requester=requester,
             editable=editable and len(hidden) <= MOST_NAMES,
-            erase=self.trail.capture.mode != "full",
+            erase=erase,
             **self._holder_fields(self.id),
         )
         return states.add(tx.state, request)
