@@ -113,3 +113,19 @@ def test_costs_are_those_of_genai_prices(model):
         tokens = Tokens(size, rng.randrange(9000), size // 3, size // 5)
         counts = {f"{name}_tokens": count for name, count in tokens._asdict().items()}
         assert cost_of({}, model, None, tokens) == calc_price(Usage(**counts), model).total_price
+
+
+def test_a_negative_count_refills_no_budget(trail):
+    gate = gate_with(trail, budget(1000, "tokens", '@per("day")'))
+    with pytest.raises(Denied, match="did not report"), governed(gate):  # noqa: PT012
+        ask()
+        ask(tokens=Tokens(-1, -1))
+    assert usage(trail)[0].used == 800
+
+
+def test_a_reply_that_comes_after_its_run_leaves_no_total_of_that_run(trail):
+    daily = f'@id("daily") @limit("50") @of("tokens") @per("day") permit {MODEL};'
+    with governed(gate_with(trail, budget(1000, "tokens"), daily)):
+        late = admit_model(current_context(), "small")
+    late.finish(Tokens(5, 2))
+    assert {each.policy: each.used for each in usage(trail)} == {"budget": 0, "daily": 7}

@@ -1,6 +1,9 @@
 """Calls that are shaped or timed so that a rule might miss them."""
 
+import gc
+
 import pytest
+from support.gating import ONCE, allowed, aside, gate_with
 
 from sealtrail import Denied, Gate
 from sealtrail.errors import BadInput
@@ -127,3 +130,31 @@ def test_a_second_stop_stands_beside_the_first(trail):
     first, second = stop(trail, by="security"), stop(trail, by="operations")
     assert resume(trail, only=[second.index]) == [second]
     assert (stops(trail), bool(gate.check("a", "pay"))) == ([first], False)
+
+
+def test_models_that_differ_only_in_a_private_attribute_are_different_objects(trail):
+    pydantic = pytest.importorskip("pydantic")
+
+    class Account(pydantic.BaseModel):
+        _number: int = 1
+
+        @gate_with(trail, ONCE).guard
+        def close(self):
+            return self._number
+
+    one, other = Account(), Account()
+    other._number = 2
+    assert (one.close(), other.close()) == (1, 2)
+
+
+def test_a_repeat_does_not_wait_for_a_generator_that_was_dropped(trail):
+    lines = gate_with(trail, ONCE).guard(lambda: (line for line in "ab"), name="lines")
+    lines()
+    gc.collect()
+    assert not aside(allowed, lines).result(60)
+
+
+@pytest.mark.parametrize("parts", [("run", "a", "b"), ("tool", None, "b"), ("tool", "a", "b", "c")])
+def test_a_malformed_call_is_refused(parts):
+    with pytest.raises(BadInput):
+        Call(*parts)

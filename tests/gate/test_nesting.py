@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -13,9 +14,10 @@ import pytest
 from support.gating import ALLOW, allowed, aside, gate_with, kinds, limit, payer, requests
 
 from sealtrail import Denied, Gate, Trail
+from sealtrail.adapter import Options, governing
 from sealtrail.adapter.conformance import Job
 from sealtrail.errors import StorageError
-from sealtrail.gate import answer, pending, stop, usage
+from sealtrail.gate import Call, answer, pending, stop, usage
 
 PAY = '(principal, action, resource == Tool::"pay")'
 CAP = f'@id("cap") @limit("100") @of("amount") @per("day") permit {PAY};'
@@ -231,3 +233,79 @@ def test_a_cap_on_calls_holds_for_parallel_calls(trail):
             for call in [aside(attempt) for _ in range(8)]:
                 call.result(60)
         assert len(pay.paid) == 3 * round_
+
+
+@pytest.mark.parametrize("shadow_is_outside", [True, False])
+@pytest.mark.parametrize("as_body", [True, False])
+def test_a_gate_in_shadow_mode_does_not_waive_the_approval_of_marks(
+    trail, shadow_is_outside, as_body
+):
+    gates = gate_with(trail, ASK, shadow=True), Gate(trail, approval_timeout=0.01)
+    outer, inner = gates if shadow_is_outside else reversed(gates)
+    wipe = inner.guard(lambda: "wiped", name="pay", consequential=True, irreversible=True)
+    assert not allowed(outer.guard(lambda: wipe(), name="pay" if as_body else "hand_over"))
+
+
+def test_check_does_not_give_the_answer_of_another_gate_in_shadow_mode(trail, other):
+    gate, trial = gate_with(trail), gate_with(other, over(1), shadow=True)
+
+    def outcomes():
+        return [each.check("a", "pay", {"amount": 5}).outcome for each in (gate, trial)]
+
+    assert inside(gate, lambda: inside(trial, outcomes)) == ["allow", "deny"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "runs"),
+    [
+        (f"forbid {PAY} when {{ context.args has force && context.args.force }};", False),
+        (f"forbid {PAY} when {{ context.tool.irreversible }};", False),
+        (f"@approve permit {PAY} when {{ context.args has force }};", False),
+        (f'@limit("1") permit {PAY};', True),
+    ],
+)
+def test_the_body_of_a_tool_cannot_hide_its_defaults_or_marks(trail, other, rule, runs):
+    gate = gate_with(trail, rule, approver=lambda request: False)
+    for own in (gate, Gate(other)):
+        pay = own.guard(lambda amount, force=True: "paid", name="pay", irreversible=True)
+        with (
+            trail.run(),
+            gate.admit(Call("tool", "a", "pay", {"amount": 1}, run=trail.current_run)).running(),
+        ):
+            assert allowed(pay, 1) is runs
+
+
+def test_the_gate_of_a_tools_body_takes_no_edit_that_the_others_would_miss(trail, other):
+    editable = []
+    pay = payer(gate_with(other, ASK, approver=lambda r: editable.append(r.editable) or True))
+    gate_with(trail, over(100)).guard(pay)(5)
+    pay(5)
+    assert editable == [False, True]
+
+
+def test_background_work_can_open_a_run_once_that_of_its_guarded_call_has_ended(trail):
+    gate = gate_with(trail, f'@limit("1") permit {PAY};')
+    pay, left = payer(gate), []
+
+    def job():
+        with trail.run() as run:
+            assert gate.check("billing", "pay")
+            assert [allowed(pay, 1), allowed(pay, 1)] == [True, False]
+        assert kinds(trail, run=run.id).count("tool.end") == 1
+
+    with trail.run():
+        inside(gate, lambda: left.append(copy_context()))
+    assert not left[0].run(allowed, pay, 1)
+    left[0].run(job)
+
+
+@pytest.mark.parametrize("governed", [True, False])
+def test_background_work_stays_a_delegate_after_its_run(trail, governed):
+    gate = gate_with(
+        trail, 'forbid (principal == Agent::"intern", action, resource == Tool::"pay");'
+    )
+    left = {}
+    for actor in ("intern", "clerk"):
+        with governing(Options(trail, gate), "test") if governed else trail.run():
+            inside(gate, lambda actor=actor: left.update({actor: copy_context()}), actor)
+    assert [each.run(allowed, payer(gate), 1) for each in left.values()] == [False, True]

@@ -16,7 +16,9 @@ from sealtrail.gate.base import BaseGate
 from sealtrail.gate.call import Call
 from sealtrail.gate.checks import GateCheck
 from sealtrail.gate.context import Context
+from sealtrail.gate.decide import is_per_run
 from sealtrail.gate.decision import Changes, Charge
+from sealtrail.gate.history import expect_reply
 from sealtrail.gate.permit import Permit
 from sealtrail.gate.prices import Tokens, cost_of
 from sealtrail.gate.steps import in_thread
@@ -46,6 +48,7 @@ class ModelCall:
     def __init__(self, permit: Permit) -> None:
         self._context, self._call = permit.context, permit.call
         self._budgets = [check for check in permit.checks if any(map(_of, _charges(check)))]
+        self._replied = expect_reply(permit.context)
         self._began = perf_counter_ns()
         self.open = True
 
@@ -57,11 +60,12 @@ class ModelCall:
         prompt: Callable[[], object] | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
-        """Record the call, and charge its budgets. `prompt` is for runs that store prompts.
+        """Record the call, and charge its budgets. `prompt` has `messages` and `response`.
 
         `tokens` is None if the provider reported none. Under a budget, that halts the run.
         """
         if self.open:
+            tokens = _credible(tokens)
             self._end(tokens, content, prompt, meta or {})
             if tokens is None and any(not check.shadow for check in self._budgets):
                 reason = (
@@ -72,7 +76,7 @@ class ModelCall:
 
     def fail(self, error: BaseException, tokens: Tokens | None = None) -> None:
         if self.open:
-            self._end(tokens, error_content(error), None, {"failed": True})
+            self._end(_credible(tokens), error_content(error), None, {"failed": True})
 
     async def aend(self, end: Callable[..., None], *args: Any, **options: Any) -> None:
         """Call `finish` or `fail`, off the event loop if it will wait for the disk."""
@@ -89,6 +93,7 @@ class ModelCall:
         more: Mapping[str, Any],
     ) -> None:
         self.open, call = False, self._call
+        self._replied(prompt)
         meta = {"duration_us": (perf_counter_ns() - self._began) // 1000, **more}
         if call.provider:
             meta["provider"] = call.provider
@@ -123,14 +128,20 @@ class ModelCall:
                     "tokens": tokens.input + tokens.output,
                     "cost": self._cost(check.gate, tokens),
                 }
+                has_ended = check.call.run is not None and check.call.run.has_ended
                 due = [
-                    c._replace(amount=Decimal(spent[of] or 0))
-                    for c in _charges(check)
-                    if (of := _of(c))
+                    charge._replace(amount=Decimal(spent[of] or 0))
+                    for charge in _charges(check)
+                    if (of := _of(charge)) and not (has_ended and is_per_run(charge.rule))
                 ]
                 check.state, check.now = tx.state, tx.now
                 check.apply(tx, Changes(tuple(due)), paid)
         tx.append(draft)
+
+
+def _credible(tokens: Tokens | None) -> Tokens | None:
+    """Some servers send -1 for a count that they lack. It must not refill a budget."""
+    return tokens if tokens and min(tokens) >= 0 else None
 
 
 def _charges(check: GateCheck) -> tuple[Charge, ...]:

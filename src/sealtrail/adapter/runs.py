@@ -59,7 +59,7 @@ class FrameworkRun(GovernedRun):
         self.records_prompts = options.prompts
         if process:  # The program has no `with` block to keep its threads inside.
             follow_threads()
-            self.follows_threads = True
+            self.follows_threads = self.gates_outlast = True
         self.context: Context = outer.with_frame(Frame(self.gate, run, self))
         """The context of the code inside it."""
         self.output: Any = None

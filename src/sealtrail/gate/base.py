@@ -178,8 +178,8 @@ class BaseGate:
             return False
         if self.approver not in (None, other.approver) or self.webhook not in (None, other.webhook):
             return False
-        if self.policy is None:
-            return True
+        if self.policy is None:  # It still enforces marks, which a gate in shadow mode does not.
+            return self.shadow or not other.shadow
         reads_time = self.follows or "time" in self.policy.reads
         return (
             self.has_policy_of(other)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from sealtrail.errors import BadInput
 from sealtrail.gate.identity import fingerprint, object_identity
 from sealtrail.gate.marks import UNMARKED, Marks
 from sealtrail.trail import Run, new_id
@@ -52,6 +53,14 @@ class Call:
     tool: object = None  # What will run, to tell a tool that calls itself from its own wrapper.
     defaulted: Collection[str] = ()  # The arguments that the caller left to their defaults.
     id: str = field(default_factory=new_id)
+
+    def __post_init__(self) -> None:
+        if self.action not in ("tool", "task", "model"):
+            raise BadInput(f'The action is "tool", "task" or "model", not {self.action!r:.60}.')
+        if not (isinstance(self.actor, str) and isinstance(self.name, str)):
+            raise BadInput("A call needs the agent's name and the tool's name, both as text.")
+        if type(self.args) is not dict and not isinstance(self.args, Mapping):
+            raise BadInput(f"A call's arguments are a dict, not a {type(self.args).__name__}.")
 
     @property
     def label(self) -> str:

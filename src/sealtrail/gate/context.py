@@ -30,6 +30,7 @@ class GovernedRun:
         self.records_prompts = False
         self.waits = True  # If False, a call with a key raises ApprovalPending and does not wait.
         self.follows_threads = False  # Whether threads that it starts are inside it.
+        self.gates_outlast = False  # Whether work that outlives it may go on under its gates.
         self.ended = False
 
     def obstacle(self) -> BaseException | None:
@@ -131,6 +132,10 @@ class Context:
         return [frame.governed for frame in self.frames if frame.governed]
 
     @property
+    def gates_outlast(self) -> bool:
+        return any(each.gates_outlast for each in self.governed_runs)
+
+    @property
     def halted(self) -> BaseException | None:
         return next((each.run.halted for each in self.governed_runs if each.run.halted), None)
 
@@ -182,10 +187,14 @@ class Context:
                 raise
 
     def run_on(self, gate: BaseGate) -> Run | None:
-        """The run of a call at this gate. A tool cannot leave it by opening another."""
+        """The run of a call at this gate. While it lasts, a tool cannot open another."""
         for frame in reversed(self.frames):
             if frame.run and frame.gate.trail_id == gate.trail_id:
-                return frame.run
+                if not frame.run.has_ended:
+                    return frame.run
+                if self.gates_outlast and gate.log.current_run is frame.run:
+                    return frame.run if frame.run.halted else None
+                break
         return gate.log.current_run
 
     def with_frame(self, new: Frame) -> Context:
@@ -194,11 +203,11 @@ class Context:
         for frame in self.frames:
             if frame.gate.trail_id == new.gate.trail_id:
                 if frame.run is None or frame.run is new.run:
-                    if new.governed is None:
+                    if new.governed is None:  # A guarded function is part of the task around it.
                         new = replace(new, task=new.task or frame.task, call=frame.call)
                     if frame.governed is None and new.gate.stands_in_for(frame.gate):
                         new = replace(new, callers=_joined(frame.callers, new.callers))
-                        continue
+                        continue  # The new frame replaces this one.
                 frame = replace(frame, run=frame.run or new.run, records=False)
             frames.append(frame)
         return Context((*frames, new), self.actor, self.states, self.running)
@@ -209,8 +218,7 @@ class Context:
             if call.run in (None, frame.run) and gate.adds_nothing_to(frame.gate):
                 callers = _joined(frame.callers, call.delegators)
                 frame = replace(frame, task=call.task or frame.task, callers=callers)
-                frames = (*self.frames[:at], frame, *self.frames[at + 1 :])
-                return Context(frames, self.actor, self.states, self.running), frame
+                return self._with_frame_at(at, frame), frame
         context = self.with_frame(Frame(gate, call.run, None, True, call.task, call.delegators))
         return context, context.frames[-1]
 
@@ -229,13 +237,31 @@ class Context:
     def without_ended_runs(self, gate: BaseGate | None) -> Context:
         """For background work that outlasts the runs around it, and starts anew under `gate`.
 
-        It leaves those runs behind, unless it would thereby shed a policy.
+        It leaves those runs behind, but sheds no policy, and no caller that a policy has judged.
         """
-        for frame in self.frames:
-            keeps_policy = frame.gate.policy is None or (gate and gate.has_policy_of(frame.gate))
-            if not (keeps_policy and (frame.governed is None or frame.governed.ended)):
-                return self
-        return OUTSIDE if self.governed_runs else self
+        if runs := self.governed_runs:
+            return self._after_runs(gate) if all(run.ended for run in runs) else self
+        context = self
+        for at, f in enumerate(self.frames):
+            if f.run and f.run.has_ended and gate and f.gate.trail_id == gate.trail_id:
+                context = context._with_frame_at(at, replace(f, run=None, task=None, call=None))
+        return context
+
+    def _after_runs(self, gate: BaseGate | None) -> Context:
+        judging = [frame for frame in self.frames if frame.gate.policy]
+        others = [frame for frame in judging if not (gate and gate.has_policy_of(frame.gate))]
+        if others and not (gate and self.gates_outlast):
+            return self
+        context = OUTSIDE
+        for frame in others:
+            context = context.with_frame(Frame(frame.gate, None, callers=frame.callers))
+        if gate and (callers := _joined(*(f.callers for f in judging if f not in others))):
+            context = context.with_frame(Frame(gate, None, callers=callers))
+        return context
+
+    def _with_frame_at(self, at: int, frame: Frame) -> Context:
+        frames = (*self.frames[:at], frame, *self.frames[at + 1 :])
+        return Context(frames, self.actor, self.states, self.running)
 
 
 OUTSIDE = Context()
@@ -268,5 +294,5 @@ class Entered:
         current_runs.set(self._runs)
 
 
-def _joined(outer: tuple[str, ...], inner: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(outer + inner))
+def _joined(*callers: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(sum(callers, ())))

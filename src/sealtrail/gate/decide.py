@@ -32,6 +32,30 @@ Step = Literal["refuse", "repeat", "ask", "run"]
 _STRICTNESS = {"allow": 0, "flag": 1, "approve": 2, "deny": 3}
 
 
+def judge(call: Call, policy: Policy | None, facts: Facts) -> Decision:
+    """The strictest of what the actor, each of its delegators and the marks allow."""
+    if policy is None:
+        decision = Decision("allow", cause="")
+    else:
+        context = facts.context(policy)
+        decision = _evaluate(call, policy, facts, call.actor, context)
+        for depth, delegator in enumerate(call.delegators):
+            context["delegators"] = list(call.delegators[:depth])
+            theirs = _evaluate(call, policy, facts, delegator, context)
+            decision = _stricter(decision, theirs, delegator)
+        if decision.outcome != "allow":
+            decision.why = facts.why(decision)
+        if call.action == "tool" and not decision.halt and (named := facts.own_file_named()):
+            reason = f"The arguments name the gate's own {named}"
+            return decision.refuse("self", reason, _self_rule())
+        if call.action == "model":
+            decision = _for_model(policy, facts, decision)
+    if call.marks.irreversible and call.marks.consequential and decision:
+        reason = f"This {call.action} is marked consequential and irreversible"
+        return replace(decision, outcome="approve", reason=reason, cause="marks", rule=None)
+    return decision
+
+
 def decide(
     call: Call, policy: Policy | None, facts: Facts, judged: Decision | None = None
 ) -> tuple[Decision, Changes]:
@@ -59,12 +83,12 @@ def decide(
         else:  # Most calls: no later step applies.
             return judged, NO_CHANGES
     try:
-        return _with_memory(call, judged, facts)
+        return _decide_by_state(call, judged, facts)
     except Unidentifiable as error:
         return judged.refuse("arguments", str(error)), NO_CHANGES
 
 
-def _with_memory(call: Call, judged: Decision, facts: Facts) -> tuple[Decision, Changes]:
+def _decide_by_state(call: Call, judged: Decision, facts: Facts) -> tuple[Decision, Changes]:
     rules = () if judged.outcome == "deny" else judged.rules
 
     # 3. Totals that were dropped must not read as zero.
@@ -73,10 +97,11 @@ def _with_memory(call: Call, judged: Decision, facts: Facts) -> tuple[Decision, 
 
     # 4. A call that was made before does not run again. One that was only paused goes on.
     keyed, only_once = is_remembered(call, judged, shadow=facts.shadow)
-    earlier = facts.fate_of_key() if keyed else None
-    paused = earlier if earlier in once.PAUSES else None
-    if paused or earlier is None:
-        earlier = facts.fate_under_once() if only_once else None
+    by_key = facts.fate_of_key() if keyed else None
+    paused = by_key in once.PAUSES
+    if by_key is not None and not paused:
+        return _repeat(judged, facts, by_key), NO_CHANGES
+    earlier = facts.fate_under_once() if only_once else None
     if earlier is not None and not (paused and earlier in once.PAUSES):
         return _repeat(judged, facts, earlier), NO_CHANGES
 
@@ -90,50 +115,25 @@ def _with_memory(call: Call, judged: Decision, facts: Facts) -> tuple[Decision, 
         return judged.refuse("approval", "The approval expired unused", judged.rule), NO_CHANGES
     if request and (void := facts.why_void()):
         return judged.refuse("approval", void[0], judged.rule, void[1]), NO_CHANGES
-    waits = False
+    must_ask = False
     if judged.outcome == "approve" and not facts.approves:
         if request and not unmet(needs_of(judged), request.approvals):
             decision = replace(decision, approved=True)
-        elif paused == once.PAUSED_APPROVED:
+        elif by_key == once.PAUSED_APPROVED:
             reason = "It goes on with the approval that it was given"
             decision = replace(decision, approved=True, reason=reason)
-        elif request and request.verdict is None:
+        elif request and request.verdict is None:  # It goes on waiting.
             return decision, NO_CHANGES
         else:
-            call.fingerprint()  # An approval is for exactly these arguments, so they must have one.
-            waits = True
+            call.fingerprint()  # Raises if an approval could not be tied to these arguments.
+            must_ask = True
 
-    # 7. The limits: before anyone is asked, and again when the call is released.
+    # 7. The limits: before anyone is asked, and again on release. A paused call has paid.
     charges: list[Charge] = []
     for rule in () if paused else rules:
         if rule.limit and (refusal := _charge(call, judged, rule, facts, charges)) is not None:
             return refusal
-    return decision, NO_CHANGES if waits else Changes(tuple(charges), keyed, only_once)
-
-
-def judge(call: Call, policy: Policy | None, facts: Facts) -> Decision:
-    """The strictest of what the actor, each of its delegators and the marks allow."""
-    if policy is None:
-        decision = Decision("allow", cause="")
-    else:
-        context = facts.context(policy)
-        decision = _evaluate(call, policy, facts, call.actor, context)
-        for depth, delegator in enumerate(call.delegators):
-            context["delegators"] = list(call.delegators[:depth])
-            theirs = _evaluate(call, policy, facts, delegator, context)
-            decision = _stricter(decision, theirs, delegator)
-        if decision.outcome != "allow":
-            decision.why = facts.why(decision)
-        if call.action == "tool" and not decision.halt and (named := facts.own_file_named()):
-            return decision.refuse(
-                "self", f"The arguments name the gate's own {named}", _self_rule()
-            )
-        if call.action == "model":
-            decision = _for_model(policy, facts, decision)
-    if call.marks.irreversible and call.marks.consequential and decision:
-        reason = f"This {call.action} is marked consequential and irreversible"
-        return replace(decision, outcome="approve", reason=reason, cause="marks", rule=None)
-    return decision
+    return decision, NO_CHANGES if must_ask else Changes(tuple(charges), keyed, only_once)
 
 
 def next_step(decision: Decision, *, shadow: bool) -> Step:
@@ -153,6 +153,13 @@ def combine(steps: Sequence[Step], decisions: Sequence[Decision]) -> Step:
     if "repeat" in steps and causes <= {"limit"}:
         return "repeat"
     return "refuse" if causes else "ask" if "ask" in steps else "run"
+
+
+def is_stricter(one: Decision, other: Decision) -> bool:
+    """Whether `one` holds a call to something that `other` does not."""
+    more = (rule for rule in one.rules if rule not in other.rules)
+    binds = any(r.effect == "forbid" or r.approve or r.limit or r.once or r.mask for r in more)
+    return binds or (not one and _STRICTNESS[one.outcome] > _STRICTNESS[other.outcome])
 
 
 def needs_of(decision: Decision) -> list[Need]:
@@ -222,9 +229,8 @@ def _charge(
             left = limits.left(rule.limit, facts.used(rule, key))
             # A model's tokens and cost are charged when it replies, so it needs only some room.
             if amount > left or (call.action == "model" and not left):
-                denial = judged.refuse(
-                    "limit", limits.why_passed(call, rule), rule, f"{left:f} left"
-                )
+                reason = limits.why_refused(call, rule)
+                denial = judged.refuse("limit", reason, rule, f"{left:f} left")
                 # A charge of nothing lets the total notice a clock that was set back.
                 return denial, Changes((Charge(rule, key, Decimal(0)),))
             charges.append(Charge(rule, key, amount))

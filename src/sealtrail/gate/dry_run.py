@@ -54,8 +54,8 @@ def dry_run(gate: BaseGate, call: Call) -> Decision:
     if (context := current_context()) is None:
         call.run = gate.log.current_run
         return _decide(gate, call)
-    context = context.without_ended_runs(gate)
     call.run = context.run_on(gate)
+    context = context.without_ended_runs(gate)
     if obstacle := context.obstacle():
         return Decision("deny", "Nothing more can start in this run", "halt", detail=str(obstacle))
     _, found = calls_at_gates(call, context, gate)
@@ -64,8 +64,11 @@ def dry_run(gate: BaseGate, call: Call) -> Decision:
         next_step(d, shadow=frame.gate.shadow)
         for d, (frame, _) in zip(decisions, found, strict=True)
     ]
-    step = combine(steps, decisions)
-    return decisions[-1] if step == "run" else decisions[steps.index(step)]
+    if (step := combine(steps, decisions)) != "run":
+        return decisions[steps.index(step)]
+    # Nothing holds it up, so the answer is this gate's, and not that of another in shadow mode.
+    own = max(at for at, (frame, _) in enumerate(found) if gate.adds_nothing_to(frame.gate))
+    return decisions[own]
 
 
 def _decide(gate: BaseGate, call: Call) -> Decision:

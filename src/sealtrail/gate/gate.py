@@ -39,13 +39,9 @@ class Gate(BaseGate):
         delegators: Iterable[str] = (),
     ) -> Decision:
         """What would become of this call now, at this gate and those around it. Writes nothing."""
-        if not (isinstance(actor, str) and isinstance(name, str)):
-            raise BadInput("`check` takes the agent's name and the tool's name, both as text.")
-        if args is not None and type(args) is not dict and not isinstance(args, Mapping):
-            raise BadInput(f"A call's arguments are a dict, not a {type(args).__name__}.")
         if isinstance(delegators, str):
             raise BadInput(f"`delegators` is a list of names, as in [{delegators!r:.60}].")
-        call = Call(action, actor, name, args or {}, id="")
+        call = Call(action, actor, name, {} if args is None else args, id="")
         call.marks, call.delegators = marks, tuple(delegators)
         return dry_run(self, call)
 

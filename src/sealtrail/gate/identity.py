@@ -34,8 +34,9 @@ def fingerprint(value: object) -> bytes:
 
 def object_state(instance: object) -> bytes:
     """The fingerprint of a method's object. One that has none is like no other."""
+    private = getattr(instance, "__pydantic_private__", None)  # A model's `==` compares them, too.
     try:
-        return fingerprint(instance)
+        return fingerprint((instance, private) if isinstance(private, dict) else instance)
     except Unidentifiable:
         return os.urandom(32)
 

@@ -56,7 +56,7 @@ def left(limit: Limit, used: Decimal) -> Decimal:
     return EXACT.subtract(limit.amount, min(used, limit.amount))
 
 
-def why_passed(call: Call, rule: Rule) -> str:
+def why_refused(call: Call, rule: Rule) -> str:
     limit = rule.limit
     assert limit
     what = f"{limit.amount:f} " + (f"in `{limit.of}`" if limit.of else "calls")

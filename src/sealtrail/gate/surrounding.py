@@ -7,6 +7,8 @@ from dataclasses import replace
 from sealtrail.gate.base import BaseGate
 from sealtrail.gate.call import Call
 from sealtrail.gate.context import Context, Frame
+from sealtrail.gate.decide import is_stricter, judge
+from sealtrail.gate.facts import Facts
 
 
 def calls_at_gates(
@@ -19,21 +21,46 @@ def calls_at_gates(
     outer, own = context, None
     if gate:
         context, own = context.with_gate(gate, call)
-    if outer.running and outer.running.is_body(call):  # Those gates have let it through already.
+    running = outer.running
+    if running and running.is_body(call) and not _needs_more(running.call, call, outer):
+        # Those gates have let it through already, and would not see an edit.
         if gate is None or any(gate.adds_nothing_to(frame.gate) for frame in outer.frames):
             return outer, []
         recorded = any(frame.gate.trail_id == gate.trail_id for frame in outer.frames)
-        call = replace(call, id=outer.running.call.id, start=not recorded)
+        call = replace(call, id=running.call.id, start=not recorded, validate=None)
         return context, [(context.frames[-1], _seen_from(context.frames[-1], call, context, 0))]
     found, depth = [], 0
     for frame in context.frames:
-        if frame.records or frame.gate.policy or frame is own:
+        if frame.records or frame.gate.policy or frame is own or _asks_alone(frame, call, context):
             seen = _seen_from(frame, call, context, depth)
             if frame is own:
                 seen.key, seen.replay = call.key, call.replay
             found.append((frame, seen))
         depth += frame.governed is not None
     return context, found
+
+
+def _needs_more(admitted: Call, body: Call, context: Context) -> bool:
+    """Whether a gate would have been stricter, had it seen the body's own defaults and marks."""
+    marks = admitted.marks | body.marks
+    if marks == admitted.marks and len(body.args) == len(admitted.args):
+        return False
+    for frame in context.frames:
+        if not frame.gate.shadow:
+            seen = _seen_from(frame, admitted, context, 0)
+            both = seen, replace(seen, args=body.args, marks=marks)
+            was, whole = (judge(each, frame.gate.policy, Facts(frame.gate, each)) for each in both)
+            if is_stricter(whole, was):
+                return True
+    return False
+
+
+def _asks_alone(frame: Frame, call: Call, context: Context) -> bool:
+    """A gate with no policy leaves marks to those inside it, unless they are in shadow mode."""
+    if not call.marks.need_approval or frame.gate.shadow:
+        return False
+    on_trail = [each for each in context.frames if each.gate.trail_id == frame.gate.trail_id]
+    return frame is [each for each in on_trail if not each.gate.shadow][-1]
 
 
 def _seen_from(frame: Frame, call: Call, context: Context, depth: int) -> Call:
