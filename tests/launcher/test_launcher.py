@@ -133,6 +133,43 @@ def test_what_is_also_instrumented_passes_both_policies_and_is_recorded_once_in_
     assert len(records("run.start")) == len(records("run.end")) == 3
 
 
+@needs_langgraph
+@pytest.mark.parametrize("trail", ["audit.db", "own.db"])
+def test_a_thread_that_outlives_its_run_goes_on_under_the_launchers_policy(trail):
+    Path("own.cedar").write_text(
+        f"permit (principal, action, resource); forbid {ON_PAY} when {{ context.args.amount < 2 }};"
+    )
+    done = python(f"""
+import contextlib, threading, shop
+from sealtrail import Denied, Gate, Trail
+from sealtrail.langgraph import instrument
+
+@Gate(Trail({trail!r}), "own.cedar").guard(actor="worker")
+def pay(amount):
+    print("paid", amount)
+
+def work():
+    ended.wait()
+    for amount in (500, 1, 5):
+        with contextlib.suppress(Denied):
+            pay(amount)
+    shop.attempt(600)
+    shop.build().invoke({{"amounts": [700, 1, 6]}})
+    instrument(shop.build(), {trail!r}, "own.cedar").invoke({{"amounts": [800, 1, 7, 8, 9]}})
+
+ended, worker = threading.Event(), threading.Thread(target=work)
+first = shop.StateGraph(dict).add_node("start", lambda _: worker.start())
+first.set_entry_point("start").compile().invoke({{}})
+ended.set()
+worker.join()
+""")
+    assert paid(done) == [5, 1, 6, 7, 8], done.stderr
+    starts = sorted(records("tool.start"), key=lambda each: each.index)
+    assert [each.content["amount"] for each in starts] == [5, 1, 6, 7, 8]
+    assert [bool(each.run) for each in starts] == [False, True, True, True, True]
+    assert len(records("run.start")) == len(records("run.end")) == 3
+
+
 def test_a_crew_is_governed_with_its_inputs():
     from support.openai_server import openai_server
 
