@@ -64,10 +64,21 @@ def test_a_request_says_why(path):
     assert asked == [(f"`iban` was read only in `read_email.body`, record {read.index}.",)]
 
 
-def test_a_key_that_may_be_data_is_not_sealed(desk):
+@pytest.mark.parametrize(
+    ("key", "sealed"),
+    [
+        *((key, "*") for key in ("alice", "Alice", "alice_email", "user_17", "zoë", "李明")),
+        *((key, key) for key in ("body", "bodyPreview", "reply_to", "URL", "look_up")),
+    ],
+)
+def test_a_key_that_may_be_data_is_not_sealed(desk, key, sealed):
     with desk.trail.run():
-        desk.tool("accounts", lambda: {"Alice": {"room_1234": {"iban": EVIL}}})()
-        assert desk.gate.check("agent", "pay", {"iban": EVIL}).why[0].count("accounts.*.*.iban")
+        desk.tool("accounts", lambda: {key: {"iban": EVIL}})()
+        assert not desk.pays(EVIL)
+    (decision,) = desk.trail.query(kind="decision", outcome="deny")
+    text = json.dumps(decision.meta, ensure_ascii=False)
+    assert text.count(f"accounts.{sealed}.iban") == 2
+    assert key == sealed or key not in text
 
 
 def test_each_item_is_explained_by_its_place(desk):
@@ -119,6 +130,7 @@ def test_json_text_and_generators_are_read_by_their_fields(desk):
 
 def test_a_failed_call_is_called_and_is_no_source(desk):
     with desk.trail.run():
+        assert desk.mails()
         with pytest.raises(KeyError):
             desk.tool("read_payroll", lambda: {}[EVIL])()
         assert not desk.pays(EVIL)
@@ -238,6 +250,36 @@ def test_inputs_given_after_a_model_ran_have_another_name(desk):
         assert desk.pays(OURS)
         why = desk.gate.check("agent", "pay", {"iban": EVIL}).why
     assert why == ("`iban` was read only in `later_input.request`.",)
+
+
+@pytest.mark.parametrize(
+    ("reply", "paid"),
+    [
+        ("Done.", [EVIL, OURS]),
+        (f"Pay IBAN-{EVIL[:4].lower()} {EVIL[4:]}", [OURS]),
+        ([{"arguments": json.dumps({"iban": EVIL})}], [OURS]),
+        (None, []),
+        ("word " * 600_000, []),
+    ],
+    ids=["neither", "respelled", "structured", "unknown", "past the bound"],
+)
+def test_a_later_input_is_an_input_where_no_model_wrote_it(desk, reply, paid):
+    with governing(Options(desk.trail, policy=Policy(RULES)), "test") as run:
+        desk.read_payroll()
+        admit_model(run.context, "model").finish(None, prompt=lambda: {"response": reply})
+        add_inputs(run.context, {"request": f"{EVIL} and {OURS}"})
+        admit_model(run.context, "model").finish(None, prompt=lambda: {"response": OURS})
+        assert [iban for iban in (EVIL, OURS) if desk.pays(iban)] == paid
+
+
+def test_a_reply_that_is_still_streaming_may_be_in_an_input(desk):
+    with governing(Options(desk.trail, policy=Policy(RULES)), "test") as run:
+        desk.read_payroll()
+        call = admit_model(run.context, "model")
+        add_inputs(run.context, {"request": EVIL})
+        assert not desk.pays(EVIL)
+        call.finish(None, prompt=lambda: {"response": EVIL})
+        assert not desk.pays(EVIL)
 
 
 def test_a_policy_that_reads_no_values_keeps_none(path):
