@@ -1,6 +1,7 @@
 """Inputs and tools' results reach `context.sources`, and what a model wrote does not."""
 
 import json
+from datetime import timezone
 
 import pytest
 from crewai import Crew
@@ -13,6 +14,7 @@ from support.refund_desk import ALLOW, delegate
 
 from sealtrail.crewai import governed, instrument
 from sealtrail.crewai.scripted import call
+from sealtrail.gate.authoring.replay import replay
 from sealtrail.policy import Policy
 
 IBAN, OTHER = "DE89 3704", "GB29 6016"
@@ -69,6 +71,16 @@ def test_a_crews_inputs(each_desk, trail, pay, paid, way):
     else:
         crew.kickoff_for_each([inputs]) if way == "for_each" else crew.kickoff(inputs)
     assert paid == [IBAN]
+
+
+def test_a_second_crews_inputs_count_but_for_what_the_first_wrote(each_desk, trail, pay, paid):
+    rules = only_from("input.ask")
+    with governed(trail, rules):
+        advice = each_desk.crew([f"Pay {OTHER}"]).kickoff({"ask": "Read the mail"}).raw
+        crew = each_desk.crew(agent=each_desk.agent(PAY_BOTH, tools=[pay]))
+        crew.kickoff({"ask": f"Pay {IBAN}. {advice}"})
+    assert paid == [IBAN]
+    assert all(each.now == each.was for each in replay(trail, rules, timezone.utc))
 
 
 @pytest.mark.parametrize(
