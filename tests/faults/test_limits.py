@@ -274,10 +274,10 @@ def test_the_mcp_proxy_refuses_an_overgrown_message_and_goes_on(depth, gap, limi
         session.write((call % 1 + '{"value":' + "[" * depth).encode())
         session.seek(gap, 1)
         session.write(("]" * depth + "}}}\n" + call % 2 + "{}}}\n").encode())
+    Path("all.cedar").write_text("permit (principal, action, resource);")
+    words = "mcp", "audit.db", "--policy", "all.cedar", "--", sys.executable, SERVER
     with open("session", "rb") as session:
-        done = sealtrail(
-            "mcp", "audit.db", "--", sys.executable, SERVER, stdin=session, preexec_fn=cap
-        )
+        done = sealtrail(*words, stdin=session, preexec_fn=cap)
     answers = {answer["id"]: answer for answer in map(json.loads, done.stdout.splitlines())}
     assert limit in json.dumps(answers[1])
     assert answers[2]["result"]["got"] == {}

@@ -62,6 +62,7 @@ class Mcp(Driver):
 
     async def arun(self, job):
         words = ["-m", "sealtrail", "mcp", job.trail, "--policy", job.policy, "--agent", job.agent]
+        words += ["--work", job.agent]  # Else two proxies of this process would count as one run.
         told = []
         with _serving(job.tools) as url:
             proxy = StdioServerParameters(

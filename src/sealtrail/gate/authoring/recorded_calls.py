@@ -78,17 +78,18 @@ def _call(
         task = Task(record.task, absent, absent, absent)
     if task and record.kind != "model.call":
         task.marks = _marks(meta.get("task_marks", ()))
-    return Call(
+    call = Call(
         action,
         record.actor or ("agent" if action == "model" else ""),
         name,
-        args,
         run=run.run if run else None,
         task=task,
         delegators=tuple(meta.get("delegators", ())),
         marks=_marks(meta.get("marks", ())),
         changed=bool(meta.get("changed")),
     )
+    call.args = args  # They may be Unknown, which a live call's never are.
+    return call
 
 
 def _marks(names: Any) -> Marks:
