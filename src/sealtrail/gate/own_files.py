@@ -29,7 +29,6 @@ _SETTLED = 20_000_000  # Nanoseconds, after which a folder's time shows every ch
 _SCALARS = frozenset({int, float, bool, type(None)})
 _BREAKS = r"""\s;|&<>(),=:'"`@"""
 _WORD = re.compile(rf"[^{_BREAKS}]+")
-_WORD_WITH_SIGN = re.compile(rf"(?<![^{_BREAKS}])[^{_BREAKS}/~*?\[]*[/~*?\[][^{_BREAKS}]*")
 _QUOTED = re.compile(r"""'([^'\n]{1,4096})'|"([^"\n]{1,4096})\"""")
 _DATABASE = re.compile(r"""postgres(?:ql)?://[^\s'"]{1,4096}""")
 _QUOTING = str.maketrans("", "", "'\"\\")
@@ -91,7 +90,7 @@ class OwnFiles:
         if not ("/" in text or "~" in text or "*" in text or "?" in text or "[" in text):
             return False
         exists = _Exists()
-        for word in set(_WORD_WITH_SIGN.findall(text)):
+        for word in set(_words_with_signs(text)):
             if word[0] == "~" or ".." in word or ("/" in word and exists.at_start("", word)):
                 return True
             if _is_pattern(word):
@@ -130,8 +129,9 @@ class OwnFiles:
                 if _is_pattern(word) and (what := self._matched_by(path)):
                     return what
                 if names and (".." in word or exists.at_start(folder, word)):
-                    if what := self._what_is(path) or self._what_is(os.path.normpath(path)):
-                        return what
+                    for form in {path, os.path.normpath(path)}:
+                        if what := self._what_is(form):
+                            return what
                     if len(folders) < _MOST_FOLDERS and os.path.isdir(path):
                         folders.append(path)  # As after `cd`, or in a `cwd` argument.
         return None
@@ -185,7 +185,9 @@ def _words(texts: list[str], joined: str, names: frozenset[str]) -> list[str]:
         forms.append(joined.translate(_QUOTING))
         found += [one or other for one, other in _QUOTED.findall(joined)]
     for form in forms:
-        found += _WORD.findall(form)
+        folded = form.lower()
+        has_name = any(name in folded for name in names)
+        found += _WORD.findall(form) if has_name else _words_with_signs(form)
     words: dict[str, None] = {}
     for word in dict.fromkeys(found):
         bare = word.rstrip(".!?]}").lstrip("[{")
@@ -197,6 +199,11 @@ def _words(texts: list[str], joined: str, names: frozenset[str]) -> list[str]:
         elif word.endswith("?") and "." in word:
             words[word] = None
     return sorted(filter(None, words), key=lambda word: not word.startswith("/"))
+
+
+def _words_with_signs(text: str) -> list[str]:
+    chunks = [c for c in text.split() if "/" in c or "~" in c or "*" in c or "?" in c or "[" in c]
+    return list(filter(_has_sign, _WORD.findall(" ".join(chunks))))
 
 
 def _expanded(text: str) -> str:
