@@ -76,8 +76,8 @@ class Admission:
         self._checks: list[GateCheck] = []
         by_trail: dict[str, list[GateCheck]] = {}
         for frame, seen in found:
-            waits = wait and (seen.key is None or not frame.governed or frame.governed.waits)
-            check = GateCheck(frame.gate, seen, wait=waits)
+            stays = call.waits or seen.key is None or not frame.governed or frame.governed.waits
+            check = GateCheck(frame.gate, seen, wait=wait and stays)
             for outer in by_trail.setdefault(frame.gate.trail_id, []):
                 if frame.gate.stands_in_for(outer.gate):
                     outer.twin = check

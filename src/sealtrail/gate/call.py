@@ -45,6 +45,7 @@ class Call:
     start: bool = True  # If False, only the decision is sealed: another gate seals the start.
     key: str | None = None  # The caller's name for this call, the same when it is sent again.
     replay: bool = True  # If False, a key is remembered only while its call is paused or refused.
+    waits: bool = False  # If True, it waits for approval even where a keyed call would leave.
     wanted: Callable[[], bool] | None = None  # A wait for approval ends once this is false.
     # Checks and converts arguments as the tool would. Without it, an approver cannot edit them.
     validate: Callable[[dict[str, Any]], Arguments] | None = None
