@@ -70,6 +70,25 @@ SAME = [
     ('"Lee, Ann" <ann@example.com>', "A. Lee <ann@example.com>"),
     ("Ann Lee <ann@example.com>", "ann lee"),
     ("<ann@example.com>", "ann@example.com"),
+    ("ann@example.com", "Ann Lee (ann@example.com)"),
+    ("ann@example.com", "mailto:ann+finance@example.com"),
+    ("ann", "ANN@example.com"),
+    ("Ann <ann@example.com>", "CORP\\ann"),
+    ("CORP\\ann", "ann"),
+    ("ann.lee@example.com", "Ann Lee"),
+    ("ann_lee", "ann-lee"),
+]
+DIFFERENT = [
+    ("ann@a.example", "ann@b.example"),
+    ("Ann <ann@a.example>", "ann@b.example"),
+    ("ann.lee@example.com", "annlee@example.com"),
+    ("EAST\\ann", "WEST\\ann"),
+    ("ann", "joann@example.com"),
+    ("Ann Lee", "ann@example.com"),
+    ("Lee, Ann", "Lee, Bob"),
+    ('"Lee, Ann" <ann@example.com>', "lee@example.com"),
+    ("Ann (Finance)", "Bob (Finance)"),
+    ("Sandy Anderson", "S"),
 ]
 
 
@@ -77,14 +96,48 @@ SAME = [
 def test_another_spelling_is_the_same_person(path, personal):
     with Trail(path, Capture(personal=personal)) as trail:
         gate = gate_with(trail, rule(quorum=2))
-        for number, (one, other) in enumerate(SAME):
+        for number, (one, other) in enumerate([*SAME, *(pair[::-1] for pair in SAME)]):
             request = asks(gate, f"twice {number}")
             answer(trail, request.id, True, by=one)
             with pytest.raises(AnswerRefused, match="already"):
                 answer(trail, request.id, True, by=other)
-            assert answer(trail, request.id, True, by="Anna <ann@example.org>").missing == []
+            assert answer(trail, request.id, True, by="Anna <anna@example.org>").missing == []
             with trail.run(metadata={"requested_by": one}) as run:
                 assert "made this request" in asks(gate, f"own {number}", run).refusal(other)
+
+
+def test_people_who_only_look_alike_both_count(path):
+    with Trail(path) as trail:
+        gate = gate_with(trail, rule(quorum=2))
+        for number, (one, other) in enumerate([*DIFFERENT, *(pair[::-1] for pair in DIFFERENT)]):
+            request = asks(gate, f"both {number}")
+            answer(trail, request.id, True, by=one)
+            assert answer(trail, request.id, True, by=other).missing == []
+            with trail.run(metadata={"requested_by": one}) as run:
+                assert asks(gate, f"other's {number}", run).refusal(other) is None
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        *(
+            f"ann{between}bob"
+            for between in (",", ", ", "; ", "\r\n", " AND ", " & ", "/", "\uff0c")
+        ),
+        "ann@example.com bob@example.com",
+        '"Lee, Ann" <ann@example.com>, Bob Ray <bob@example.com>',
+        '["ann", "bob"]',
+        "['ann', 'bob']",
+        '"ann, bob"',
+        ["eve", "ann, bob"],
+    ],
+)
+def test_one_text_may_name_several_requesters(path, named):
+    with Trail(path) as trail, trail.run(metadata={"requested_by": named}) as run:
+        request = asks(gate_with(trail, rule()), run=run)
+    for name in ("ann", "bob", "ann@example.com", "Bob <bob@example.com>"):
+        assert "made this request" in request.refusal(name)
+    assert request.refusal("cy") is None
 
 
 @pytest.mark.parametrize("named", [1042, ["bob", "1042"], {"id": 1042, "name": "Ann"}])

@@ -17,7 +17,7 @@ from sealtrail.capture import MARK, PSEUDONYM, plain
 from sealtrail.errors import BadInput, KeyProblem, SealtrailError
 from sealtrail.gate.approvals import states
 from sealtrail.gate.approvals.cipher import Cipher
-from sealtrail.gate.approvals.people import is_same, person_digests, spellings
+from sealtrail.gate.approvals.people import is_same, may_be_same, person_digests, spellings
 from sealtrail.gate.approvals.states import Approval, Need, StoredRequest, current_user, fold, unmet
 from sealtrail.trail import Record, Trail, Transaction
 
@@ -25,6 +25,7 @@ Via = Literal["token", "proxy", "key", "callback"]
 """How the author of an answer was identified."""
 _LONGEST_NAME = 1000
 _EDITED = "{by} edited it. See `sealtrail approvals list` for any new request"
+_ALIKE = "To tell two such people apart, name both by their whole addresses."
 _EDIT_BYTES = 256 * 1024
 _STANDS_IN = re.compile(rf"{re.escape(MARK)}|{PSEUDONYM.pattern}|\[cut: ")
 
@@ -184,6 +185,8 @@ def answer(
         )
     edits = _edits(request, args) if approved and args else {}
     cipher = Cipher(trail) if edits else None
+    if trail.capture.personal:  # The key of its pseudonyms cannot be read within a first commit.
+        trail.ready()
 
     def seal(tx: Transaction) -> StoredRequest | None:
         if (row := states.load(tx.state, request.id)) is None:
@@ -280,8 +283,13 @@ def _refusal(row: StoredRequest, by: str, roles: tuple[str, ...], *, approved: b
     approval = _approval(row, by, roles)
     if is_same(approval.person, row.requester):
         return f"{by} made this request, and so cannot approve it."
+    if may_be_same(approval.person, row.requester):
+        return f"{by} may be the person who made this request, and so cannot approve it. {_ALIKE}"
     if any(is_same(each.person, approval.person) for each in row.approvals):
         return f"{by} has approved this request already."
+    for each in row.approvals:
+        if may_be_same(each.person, approval.person):
+            return f"{by} may be {each.by}, who has approved this request already. {_ALIKE}"
     missing = unmet(row.needs, row.approvals)
     if unmet(row.needs, (*row.approvals, approval)) == missing:
         roles_missing = " or ".join(str(need.role) for need in missing)

@@ -19,7 +19,7 @@ from sealtrail.errors import StorageError
 from sealtrail.gate.approvals import states, watcher
 from sealtrail.gate.approvals.card import MOST_NAMES, card_of
 from sealtrail.gate.approvals.cipher import Cipher
-from sealtrail.gate.approvals.people import person_digests
+from sealtrail.gate.approvals.people import requester_digests
 from sealtrail.gate.approvals.states import GRACE, Need, StoredRequest, name_digest
 from sealtrail.gate.call import Call
 from sealtrail.gate.history import history_of
@@ -128,7 +128,7 @@ class Waiter:
         same = earlier if earlier and earlier.digest == self._digest else None
         kept = same.approvals if same else ()
         requester = same.requester if same else ""
-        requester = requester or person_digests(self._digest, _requesters(self.call))
+        requester = requester or requester_digests(self._digest, _requesters(self.call))
         if kept:
             draft.meta["approved_by"] = [each.by for each in kept]
         self.deadline = monotonic() + self._timeout

@@ -9,7 +9,8 @@ from datetime import timezone
 
 from sealtrail.capture import MARK
 from sealtrail.errors import BadInput
-from sealtrail.gate.approvals.states import Approval, Need, fold, unmet
+from sealtrail.gate.approvals.people import may_be_same, person_digests
+from sealtrail.gate.approvals.states import Approval, Need, unmet
 from sealtrail.gate.authoring.recorded_calls import RecordedCall, recorded_calls
 from sealtrail.gate.authoring.recorded_runs import RecordedRuns
 from sealtrail.gate.authoring.rehearsal import CannotJudge, Circumstances, Rehearsal
@@ -152,18 +153,24 @@ class _Answers:
 
     def _given(self, last: Record) -> tuple[list[Approval], bool]:
         """One for each person, also on the requests that were replaced, and whether that is all."""
-        people: dict[object, Approval] = {}
-        request, seen = last.meta.get("request"), set()
-        while request is not None and request not in seen:
+        answers: list[Record] = []
+        request, seen, is_whole = last.meta.get("request"), set(), True
+        while is_whole and request is not None and request not in seen:
             seen.add(request)
-            for answer in self._approvals.get(request, ()):
-                by, roles = str(answer.meta.get("by")), tuple(answer.meta.get("roles", ()))
-                if answer.index <= last.index:
-                    people[answer.index if MARK in by else fold(by)] = Approval(by, roles)
-            if request not in self._requests:
-                return list(people.values()), False
-            request = self._requests[request].meta.get("replaces")
-        return list(people.values()), True
+            answers += self._approvals.get(request, ())
+            if is_whole := request in self._requests:
+                request = self._requests[request].meta.get("replaces")
+        people: list[Approval] = []
+        for answer in sorted(answers, key=lambda each: -each.index):
+            if answer.index > last.index:
+                continue
+            by, roles = str(answer.meta.get("by")), tuple(answer.meta.get("roles", ()))
+            person = "" if MARK in by else person_digests("", by)
+            if not any(may_be_same(person, each.person) for each in people):
+                people.append(Approval(by, roles, person=person))
+            if answer.meta.get("edited"):  # Earlier approvals lapsed.
+                return people, True
+        return people, is_whole
 
 
 def _cited(digest: str, record: Record | None) -> Policy | Finding:
