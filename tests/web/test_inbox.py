@@ -235,3 +235,12 @@ def test_a_limit_that_left_the_policy_is_shown_as_retired(trail, client):
     assert "retired" not in client.get("/limits").text.lower()
     Gate(trail, Policy("permit (principal, action, resource);")).guard(name="pay")(lambda: None)()
     assert re.search("Retired.*cap", words(client.get("/limits").text))
+
+
+@pytest.mark.parametrize("action", ["/approvals/{id}/reject", "/stop"])
+def test_what_people_type_gets_pseudonyms_where_the_workers_use_them(path, dashboard, ask, action):
+    with Trail(path, Capture(personal=True)) as trail:
+        request = ask(trail)
+        sent = dashboard(path).post(action.format(id=request.id), data={"reason": "cy@example.org"})
+        assert sent.status_code == 200
+        assert next(trail.query("approval.answer")).content["reason"].startswith("[EMAIL:")

@@ -61,6 +61,16 @@ def open_trail(location: str, *, write: bool = False) -> Trail:
     return trail
 
 
+def open_for_person(location: str, *, write: bool = True) -> Trail:
+    """A trail that is about to be given someone's name, and their reason."""
+    from sealtrail.views.pseudonyms import follow_pseudonyms
+
+    trail = open_trail(location, write=write)
+    if write:
+        follow_pseudonyms(trail)
+    return trail
+
+
 @contextmanager
 def until_reader_leaves() -> Iterator[None]:
     """A reader that has had enough, as `head` does, is no error. Typer would exit with 1."""

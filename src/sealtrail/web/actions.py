@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from sealtrail import gate
 from sealtrail.errors import BadInput
+from sealtrail.views.pseudonyms import follow_pseudonyms
 from sealtrail.web.site import Visit, parse_indexes
 from sealtrail.web.tokens import OPERATOR, Person
 
@@ -44,6 +45,7 @@ def acting(visit: Visit, *fields: str) -> Person:
     # Ignored, a misspelt `agent` would mean every agent.
     if unknown := sorted(set(visit.request.state.form) - set(fields)):
         raise BadInput(f"Nothing was done. There is no field `{unknown[0][:40]}` here.")
+    follow_pseudonyms(visit.trail)
     return visit.person
 
 

@@ -11,7 +11,7 @@ from sealtrail.cli.common import (
     JsonOption,
     TrailArgument,
     argument,
-    open_trail,
+    open_for_person,
     option,
     print_json,
     say,
@@ -43,7 +43,7 @@ def annotate(
     if note and note_option:
         raise BadInput("There are two notes. Give one, in quotes.")
     source = Provenance(source_url, author, created_at, version, licence)
-    with open_trail(location, write=True) as trail:
+    with open_for_person(location) as trail:
         record = trail.annotate(
             index,
             (note or note_option or "").strip(),

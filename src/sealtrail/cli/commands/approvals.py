@@ -12,7 +12,7 @@ from sealtrail.cli.common import (
     Reason,
     TrailArgument,
     argument,
-    open_trail,
+    open_for_person,
     option,
     print_json,
     reading,
@@ -90,7 +90,7 @@ def approve(
     from sealtrail.gate.approvals.requests import answer, find
     from sealtrail.gate.approvals.terminal import in_words
 
-    with open_trail(location, write=True) as trail:
+    with open_for_person(location) as trail:
         args = _edits(changes, find(trail, request_id)) if changes else None
         request = answer(trail, request_id, True, by=by, reason=reason, roles=roles, args=args)
     _report(request, True, as_json)
@@ -114,7 +114,7 @@ def reject(
     """Deny one waiting call. The agent reads the reason."""
     from sealtrail.gate import answer
 
-    with open_trail(location, write=True) as trail:
+    with open_for_person(location) as trail:
         request = answer(trail, request_id, False, by=by, reason=reason, roles=roles)
     _report(request, False, as_json)
 

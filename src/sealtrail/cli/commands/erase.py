@@ -11,7 +11,7 @@ from sealtrail.cli.common import (
     JsonOption,
     TrailArgument,
     flag,
-    open_trail,
+    open_for_person,
     option,
     print_json,
     progress,
@@ -64,7 +64,7 @@ def erase(
     if partial and text is None:
         raise BadInput("--partial says how to match --text. Give that too, or leave it out.")
     before = None if older_than is None else parse_time(older_than, cautious=True)
-    with open_trail(location, write=not dry_run) as trail:
+    with open_for_person(location, write=not dry_run) as trail:
         run = one_run(trail, run)
         if moved and not dry_run:
             trail.ready()

@@ -15,6 +15,7 @@ from sealtrail.cli.common import (
     TrailArgument,
     argument,
     flag,
+    open_for_person,
     open_trail,
     option,
     parse_headers,
@@ -152,7 +153,7 @@ def accept(
     """Accept one definition of a changed tool, which clears context.tool.changed."""
     from sealtrail import mcp
 
-    with open_trail(location, write=True) as trail:
+    with open_for_person(location) as trail:
         accepted = mcp.accept(trail, definition, by=by, reason=reason)
     if as_json:
         print_json([{**each.to_dict(), "accepted": True, "changed": False} for each in accepted])

@@ -17,6 +17,7 @@ from sealtrail.cli.common import (
     argument,
     fail,
     flag,
+    open_for_person,
     open_trail,
     option,
     print_json,
@@ -143,6 +144,8 @@ def _open(location: str, *, write: bool, create: bool) -> Trail:
     from sealtrail.trail import Trail
 
     try:
-        return Trail(location) if create else open_trail(location, write=write)
+        return open_for_person(location, write=write)
     except NoTrail as error:
+        if create and not error.foreign:
+            return Trail(location)
         fail(str(error) + " To start one, pass --create." * (not error.foreign), 2)

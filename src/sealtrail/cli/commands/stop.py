@@ -13,7 +13,7 @@ from sealtrail.cli.common import (
     Reason,
     TrailArgument,
     flag,
-    open_trail,
+    open_for_person,
     option,
     print_json,
     say,
@@ -42,7 +42,7 @@ def stop(
     """Deny every gated call on a trail, in all processes, until `resume`."""
     from sealtrail import gate
 
-    with open_trail(location, write=not status) as trail:
+    with open_for_person(location, write=not status) as trail:
         if not status:
             gate.stop(trail, agent, by=by, reason=reason)
             if agent and not gate.has_acted(trail, agent):
@@ -69,7 +69,7 @@ def resume(
     """Lift every stop on a trail, or one agent's."""
     from sealtrail import gate
 
-    with open_trail(location, write=True) as trail:
+    with open_for_person(location) as trail:
         lifted = _described(
             trail, gate.resume(trail, agent, by=by, reason=reason, only=only or None)
         )
