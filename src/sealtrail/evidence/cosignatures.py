@@ -36,15 +36,26 @@ _UNCHECKED = " Only the owner vouches for that witness: give its key to check it
 _USUAL_DELAY = timedelta(minutes=1)
 
 
+class Reach(NamedTuple):
+    """What one witness's cosignature leaves open about a trail."""
+
+    asked: bool
+    """If it was not, the trail may have been cut back."""
+    unwitnessed: int
+
+
 @dataclass(frozen=True)
 class WitnessedVerdict(Verdict):
     """A verdict, with the cosignatures that verify under the keys that the reader gave."""
 
     cosignatures: list[Cosignature] = field(default_factory=list)
+    reach: dict[WitnessKey, Reach] = field(default_factory=dict)
+    """Empty for a bundle, whose every record must be covered."""
 
     def to_dict(self) -> dict[str, Any]:
         witnesses = [
             {"key": str(each.witness), "size": each.head.size, "time": each.time.isoformat()}
+            | (self.reach[each.witness]._asdict() if each.witness in self.reach else {})
             for each in self.cosignatures
         ]
         return {**super().to_dict(), "witnesses": witnesses}
@@ -71,6 +82,7 @@ class _Findings:
         self.gaps: list[str] = []
         self.notes: list[str] = []
         self.cosignatures: list[Cosignature] = []
+        self.reach: dict[WitnessKey, Reach] = {}
 
     def added_to(self, verdict: Verdict) -> WitnessedVerdict:
         status: Status = "untrusted" if self.gaps else verdict.status
@@ -82,6 +94,7 @@ class _Findings:
             verdict.notes + self.notes,
             verdict.checkpoint,
             self.cosignatures,
+            self.reach,
         )
 
 
@@ -197,7 +210,10 @@ def _check_trail(
     size = newest.head.size
     found.cosignatures.append(newest)
     found.notes.append(f"Witnessed up to record {size - 1} by {key.name} at {utc(newest.time)}.")
-    if (waiting := first_waiting(snapshot, size)) is None:
+    waiting = first_waiting(snapshot, size)
+    unwitnessed = snapshot.size - waiting.index if waiting else 0
+    found.reach[key] = Reach(bool(served), unwitnessed)
+    if waiting is None:
         return
     # Records that no witness has seen yet are usual in a live trail, but not after these.
     if any(change.lost and change.size >= size for change in snapshot.key_changes()):
@@ -209,8 +225,7 @@ def _check_trail(
     else:
         found.notes.append(
             f"Not witnessed by {key.name}, so the key's holder can still rewrite them:"
-            f" {count(snapshot.size - waiting.index, 'record')}, the first dated"
-            f" {utc(waiting.time)}."
+            f" {count(unwitnessed, 'record')}, the first dated {utc(waiting.time)}."
         )
 
 

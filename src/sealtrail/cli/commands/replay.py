@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sealtrail.gate.authoring.replay import Replayed
 
 commands = typer.Typer()
+_UNPROVED = 4  # Not 3, so that a script can accept it and still refuse a stranger's key.
 
 
 @commands.command()
@@ -31,8 +32,9 @@ def replay(
 ) -> None:
     """Judge recorded calls again: a trail's by a policy, or a bundle's by its own policies.
 
-    For a bundle, exits 1 if a decision does not follow or the file was edited, and 3 if its key
-    is not trusted here.
+    For a bundle, exits 0 only if every decision follows and was enforced. Exits 1 if one does not
+    follow or the file was edited, 3 if its key is not trusted here, and 4 if one cannot be told
+    or shadow mode let a call past it.
     """
     from sealtrail.evidence import is_document
     from sealtrail.gate import Gate, authoring
@@ -67,8 +69,12 @@ def _recheck(location: str, key: list[str] | None, limit: int, as_json: bool) ->
         "do_not_follow": "do not",
         "cannot_tell": "cannot be told",
     }
-    counts = _report(recheck(bundle.records, bundle.policies), sorts, limit, as_json)
-    return 1 if counts["do_not_follow"] else 0
+    calls = list(recheck(bundle.records, bundle.policies))
+    counts = _report(calls, sorts, limit, as_json)
+    if counts["do_not_follow"]:
+        return 1
+    unenforced = any(each.shadow and each.was in ("deny", "approve") for each in calls)
+    return _UNPROVED if counts["cannot_tell"] or unenforced else 0
 
 
 def _report(
