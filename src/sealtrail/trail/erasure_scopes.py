@@ -17,8 +17,8 @@ from sealtrail.trail.scan import Progress
 from sealtrail.trail.search import SAVED
 from sealtrail.trail.transaction import Transaction
 
-_POLICY_KINDS = ("policy", "policy.publish")
-_KEPT_KINDS = ("erasure", *_POLICY_KINDS)
+_POLICY = "policy"
+_KEPT_KINDS = ("erasure", _POLICY, "policy.publish")
 """These explain other records, so their age is no reason to erase them."""
 _SWEPT = "erasure", "swept"
 """A row of the signed state, `(size, time)`: of the first so many records, all that are older
@@ -77,9 +77,9 @@ def erase_text(
             if not fields and record.row[BODY]:
                 spared.append(record.index)
             for name in fields:
-                if name != CONTENT or record.kind in _POLICY_KINDS:  # Replay needs a policy whole.
+                if name != CONTENT or record.kind == _POLICY:  # Replay needs a policy whole.
                     permanent["policy" if name == CONTENT else name].append(record.index)
-            if not fields or record.kind in _POLICY_KINDS:
+            if not fields or record.kind == _POLICY:
                 continue
             yield record
             if record.run and ("run", record.run) not in followed:
