@@ -201,6 +201,8 @@ def forged(path, outcome, answers=(), *, times=1, **meta):
         ({"answers": []}, "cites no answer"),
         ({"answers": [ANN]}, "quorum"),
         ({"answers": [ANN, ANN]}, "quorum"),
+        ({"answers": [ANN, {**ANN, "by": "ann@example.com"}]}, "quorum"),
+        ({"answers": [ANN, {**BOB, "edited": ["iban"]}]}, "quorum"),
         ({"answers": [ANN, {"by": "bob"}]}, "role"),
         ({"answers": [ANN, {**BOB, "rejects": True}]}, "did not approve"),
         ({"answers": [ANN, BOB], "times": 2}, "another call"),
@@ -217,9 +219,10 @@ def test_a_call_that_ran_though_it_was_denied_is_found(path, recheck):
 
 
 def test_what_no_gate_enforced_is_said(path, recheck):
-    (undecided,) = recheck(forged(path, None))["cannot_tell"]
+    (undecided,) = recheck(forged(path, None), exits=4)["cannot_tell"]
     assert "no decision. A policy of this run would ask a person" in undecided["reason"]
-    assert recheck(work(Desk(Trail(path), shadow=True)))["shadow"] == 12
+    assert recheck(work(Desk(Trail(path), shadow=True)), exits=4)["shadow"] == 12
+    assert recheck(work(Desk(Trail(path), ALL, shadow=True)))["shadow"] == 12  # It denied none.
 
 
 def test_a_real_quorum_follows(path, recheck):
@@ -258,11 +261,11 @@ def test_what_a_bundle_cannot_tell(path, recheck, rule, says):
     desk = Desk(Trail(path), ALL + rule)
     with desk.trail.run() as run:
         desk.tool("open", lambda file, password: None)("notes.txt", "hunter2hunter2")
-    assert says in recheck(run)["cannot_tell"][0]["reason"]
+    assert says in recheck(run, exits=4)["cannot_tell"][0]["reason"]
 
 
 def test_a_bundle_without_content_tells_nothing(path, recheck):
-    found = recheck(work(Desk(Trail(path))), "--no-content")
+    found = recheck(work(Desk(Trail(path))), "--no-content", exits=4)
     assert found["counts"] == {"follow": 0, "do_not_follow": 0, "cannot_tell": 12}
 
 
@@ -274,7 +277,7 @@ def test_a_bundle_is_not_faulted_for_what_a_nested_run_read(path, recheck):
             desk.look_up("A", total=5)
             desk.read_payroll()
         assert [desk.pays(KNOWN), desk.mails(), desk.refunds("A", 5)] == [True, False, True]
-    assert recheck(run)["counts"] == {"follow": 2, "do_not_follow": 0, "cannot_tell": 1}
+    assert recheck(run, exits=4)["counts"] == {"follow": 2, "do_not_follow": 0, "cannot_tell": 1}
 
 
 def test_a_bundle_needs_a_trusted_key_and_no_policy_file(path, tmp_path, monkeypatch):

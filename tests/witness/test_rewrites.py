@@ -64,6 +64,17 @@ def test_an_honest_trail_says_how_far_when_and_by_whom(audit, witness):
     assert "Only the owner vouches" in with_witnesses(audit.verify(), audit).notes[0]
 
 
+def test_a_script_can_see_what_an_offline_verdict_leaves_open(audit, forger, witness):
+    def left_open(trail, asking):
+        [each] = audited(trail, witness, asking).to_dict()["witnesses"]
+        return each["asked"], each["unwitnessed"]
+
+    assert left_open(audit, True) == (True, 0)
+    assert left_open(forger, False) == (False, 0)
+    forger.log("payment", 9)
+    assert left_open(forger, False) == (False, 1)
+
+
 @pytest.mark.parametrize("payments", [0, 1, 3, 20])
 def test_a_rewrite_is_refused_and_caught(forger, witness, payments):
     with forger.run() as run:
