@@ -12,7 +12,7 @@ import pytest
 pytest.importorskip("agents.run_internal")
 
 import agents
-from agents import Agent, RunConfig, Runner, RunState, function_tool, handoff
+from agents import Agent, RunConfig, Runner, RunState, function_tool, handoff, realtime
 from agents.mcp import MCPServerStdio
 from openai.types import responses
 from openai_agents.shared import (
@@ -116,43 +116,84 @@ def test_any_copy_is_governed(copied, billing, paid, trail):
     assert paid == [5]
 
 
-def test_a_realtime_agents_tools_pass_the_launchers_gate(billing, paid, trail):
-    from agents import realtime
+def test_a_realtime_session_is_refused_before_it_connects_if_a_gate_is_around_it(trail):
+    connected = []
 
     class Voice(realtime.RealtimeModel):
-        def __init__(self):
-            self.outputs = asyncio.Queue()
+        async def connect(self, options):
+            connected.append(self)
 
-        def add_listener(self, listener):
-            self.listener = listener
-
-        async def send_event(self, event):
-            if isinstance(event, realtime.RealtimeModelSendToolOutput):
-                self.outputs.put_nowait(event.output)
-
-        async def pay(self, amount):
-            asked = realtime.RealtimeModelToolCallEvent(
-                "pay", f"{amount}", f'{{"amount":{amount}}}'
-            )
-            await self.listener.on_event(asked)
-            return await self.outputs.get()
-
-        async def connect(self, options): ...
+        def add_listener(self, listener): ...
         def remove_listener(self, listener): ...
+        async def send_event(self, event): ...
         async def close(self): ...
 
     async def talk():
-        agent, model = realtime.RealtimeAgent("voice", tools=billing().tools), Voice()
-        async with await realtime.RealtimeRunner(agent, model=model).run():
-            return await model.pay(500), await model.pay(5)
+        runner = realtime.RealtimeRunner(realtime.RealtimeAgent("voice"), model=Voice())
+        await (await (await runner.run()).enter()).close()
 
-    govern_process(Options(trail, policy(f"forbid {OVER_100}")))
+    with pytest.raises(BadInput, match="realtime"):
+        asyncio.run(Gate(trail).guard(talk)())
+    govern_process(Options(trail, policy()))
     try:
-        told = asyncio.run(talk())
+        with pytest.raises(BadInput, match="realtime"):
+            asyncio.run(talk())
     finally:
         govern_process(None)
-    assert (paid, "denied" in told[0], told[1]) == ([5], True, "paid 5")
-    assert [each.actor for each in records(trail, "tool.start")] == ["voice"]
+    assert not connected
+    asyncio.run(talk())
+    assert connected
+
+
+def clerk(*spaces):
+    """It has a `find` in each namespace, and calls them in turn."""
+
+    def find_in(space):
+        def find(key: int) -> str:
+            return f"in {space}"
+
+        tools = [function_tool(find)]
+        return agents.tool_namespace(name=space, description=space, tools=tools)[0]
+
+    turns = (call("find", key=1).model_copy(update={"namespace": each}) for each in spaces)
+    return Agent("clerk", model=Scripted(*turns), tools=list(map(find_in, spaces)))
+
+
+def test_tools_of_one_name_in_two_namespaces_are_two_tools(run, trail):
+    rules = policy(
+        "@once permit (principal, action, resource is Tool);",
+        '@reason("No") forbid (principal, action, resource == Tool::"payroll.find");',
+    )
+    run(agent := instrument(clerk("crm", "stock", "payroll"), trail, rules))
+    assert agent.model.told == ["in crm", "in stock", "This call was denied: No"]
+    assert [each.name for each in records(trail, "tool.start")] == ["crm.find", "stock.find"]
+
+
+def test_a_tool_that_is_alone_goes_without_its_namespace(run, trail):
+    rules = policy('forbid (principal, action, resource == Tool::"find");')
+    run(agent := instrument(clerk("crm"), trail, rules))
+    assert "denied" in agent.model.told[0]
+
+
+@pytest.mark.parametrize(
+    ("spaces", "condition", "advice"),
+    [
+        (["crm"], 'resource == Tool::"crm.find"', "Write find"),
+        (["crm", "stock"], 'resource == Tool::"find"', "Write crm.find"),
+        (["crm", "stock"], "context.earlier has find", "Write crm.find"),
+        (["crm", "stock"], 'context.sources.key.contains("find.id")', "Write crm.find"),
+    ],
+)
+def test_a_rule_that_would_miss_a_tool_in_a_namespace_is_refused(
+    spaces, condition, advice, run, trail
+):
+    rules = policy(f"forbid (principal, action, resource is Tool) when {{ {condition} }};")
+    with pytest.raises(PolicyError, match=advice):
+        instrument(clerk(*spaces), trail, rules)
+    first = Agent("triage", model=Scripted(call("transfer_to_clerk")), handoffs=[clerk(*spaces)])
+    if "sources" not in condition:  # That one would deny the handoff.
+        with pytest.raises(PolicyError, match=advice):
+            run(instrument(first, trail, rules))
 
 
 def test_the_body_gets_the_very_arguments_that_were_judged(run, trail):

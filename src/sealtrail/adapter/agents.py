@@ -175,6 +175,20 @@ def refusal(context: Context, denial: Denied) -> str:
     return f"This call was denied: {denial.reason}"
 
 
+def is_governed(agent: object) -> bool:
+    return bool(binding_of(agent) or current_context() or options_for(None))
+
+
+def refuse_realtime(agent: object) -> None:
+    """Before a realtime session opens. Its provider starts each reply, so no gate can come first."""
+    if is_governed(agent):
+        raise BadInput(
+            "sealtrail cannot govern a realtime session, as its model replies without being asked. "
+            "Open it outside `sealtrail run` and any governed run, on an agent that is not "
+            "instrumented, and put `gate.guard` on its tools."
+        )
+
+
 def refuse_remote(context: Context, tools: Sequence[str]) -> None:
     """Before a request that offers tools which run elsewhere: see `check_remote`."""
     for frame in context.frames if tools else ():

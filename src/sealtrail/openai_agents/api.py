@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agents import Agent
+from agents.realtime import RealtimeSession
 
 from sealtrail.adapter import AnyPolicy, Keywords, Location, Options, Original
-from sealtrail.adapter.agents import Binding, binding_of, check_remote, last_run
+from sealtrail.adapter.agents import Binding, binding_of, check_remote, last_run, refuse_realtime
 from sealtrail.errors import BadInput
 from sealtrail.openai_agents import local_tools, patches  # noqa: F401  # It registers patches.
 from sealtrail.openai_agents.models import remote_names
-from sealtrail.openai_agents.runs import name_of, outline_of
+from sealtrail.openai_agents.names import check_names, name_of, outline_of
 from sealtrail.trail import Trail
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def instrument(
     checked = Options(trail, policy, **options)
     install()
     check_remote(checked.gate, [name_of(agent)], remote_names(agent.tools))
+    check_names(checked.gate, agent)
     outline = outline_of(agent)
     checked.gate.prepare(outline, [tool for tools in outline.values() for tool in tools])
     _bind(agent, Binding(checked))
@@ -67,3 +69,9 @@ def _clone(original: Original, agent: Agent[Any], /, **changes: Any) -> Any:
     if binding := binding_of(agent):
         _bind(clone, binding)
     return clone
+
+
+@patches.wrap(RealtimeSession, "__aenter__")
+async def _realtime(original: Original, session: RealtimeSession, /) -> Any:
+    refuse_realtime(session._current_agent)
+    return await original(session)

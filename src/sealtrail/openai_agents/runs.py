@@ -9,7 +9,6 @@ from typing import Any
 
 from agents import (
     Agent,
-    Handoff,
     ItemHelpers,
     RunResult,
     RunResultStreaming,
@@ -30,6 +29,7 @@ from sealtrail.adapter import Call, Original, aadmit, record_malformed
 from sealtrail.adapter.agents import AgentRun, refusal
 from sealtrail.errors import BadInput, Denied
 from sealtrail.gate import marks_of
+from sealtrail.openai_agents.names import check_names, name_of, outline_of
 from sealtrail.openai_agents.patches import wrap
 from sealtrail.openai_agents.tools import json_arguments, note_pause
 
@@ -42,26 +42,10 @@ def governed_run() -> AgentRun | None:
     return found if found and found.context.frames else None
 
 
-def name_of(agent: Any) -> str:
-    return str(agent.name).strip() or "agent"
-
-
-def outline_of(first: Agent[Any]) -> dict[str, list[str]]:
-    """The tools and handoffs of each agent that this one can reach."""
-    outline: dict[str, list[str]] = {}
-    agents: list[Any] = [first]
-    for agent in agents:
-        if isinstance(agent, Agent) and name_of(agent) not in outline:
-            names = outline[name_of(agent)] = [tool.name for tool in agent.tools]
-            agents += [getattr(tool, "_agent_instance", None) for tool in agent.tools]
-            for each in agent.handoffs:
-                if isinstance(each, Handoff):
-                    names.append(each.tool_name)
-                    agents.append(each._agent_ref and each._agent_ref())
-                else:
-                    names.append(Handoff.default_tool_name(each))
-                    agents.append(each)
-    return outline
+async def _enter(current: AgentRun, agent: Agent[Any]) -> None:
+    await current.enter(agent, name_of(agent), outline_of(agent))
+    for gate in current.context.gates:
+        check_names(gate, agent)
 
 
 @asynccontextmanager
@@ -75,7 +59,7 @@ async def _running(first: Agent[Any], given: Any, state: Any) -> AsyncIterator[A
         for at, agent in enumerate(agents):
             if at:
                 current.hand_off()
-            await current.enter(agent, name_of(agent), outline_of(agent))
+            await _enter(current, agent)
         token = _current.set(current)
         try:
             with current.context.entered():
@@ -152,7 +136,7 @@ async def _handoff(original: Original, /, **step: Any) -> Any:
     if (current := _current.get()) and isinstance(result.next_step, NextStepHandoff):
         agent = result.next_step.new_agent
         current.hand_off()
-        await current.enter(agent, name_of(agent), outline_of(agent))
+        await _enter(current, agent)
     return result
 
 

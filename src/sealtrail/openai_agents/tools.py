@@ -26,13 +26,12 @@ from sealtrail.adapter import (
     Permit,
     aadmit,
     current_context,
-    options_for,
     record_malformed,
 )
 from sealtrail.adapter.agents import JsonArguments, refusal, resume_key
 from sealtrail.errors import BadInput, Denied, MissingExtra
 from sealtrail.gate import marks_of
-from sealtrail.gate.context import Frame
+from sealtrail.openai_agents.names import tool_name
 from sealtrail.openai_agents.patches import unsupported, wrap
 
 _Result = sdk._FunctionToolInvocationResult
@@ -108,15 +107,16 @@ def _schema_of(tool: Any) -> FuncSchema:
 @wrap(sdk, "_invoke_function_tool_with_metadata")
 async def _invoke(original: Original, /, **given: Any) -> Any:
     """After the tool's guardrails and the SDK's own approval, and before its timeout starts."""
-    if (context := current_context() or _outside_runs(given["context"])) is None:
+    if (context := current_context()) is None:
         return await original(**given)
     tool = given["function_tool"]
+    name = tool_name(tool, getattr(given["context"], "agent", None))
     try:
         arguments = _arguments(tool, given["arguments"], context)
     except MissingExtra:
         raise
     except Exception as problem:  # A validator may raise anything.
-        record_malformed(context, tool.name, tool.name, given["arguments"], problem)
+        record_malformed(context, name, name, given["arguments"], problem)
         error = ModelBehaviorError(f"Invalid JSON input for tool {tool.name}: {problem}")
         handle = sdk.maybe_invoke_function_tool_failure_error_function
         if (
@@ -127,7 +127,7 @@ async def _invoke(original: Original, /, **given: Any) -> Any:
     call = Call(
         "tool",
         context.actor or "agent",
-        tool.name,
+        name,
         arguments.judged,
         marks=marks_of(tool) | marks_of(getattr(tool, "__wrapped__", None)),
         validate=arguments.validate,
@@ -144,12 +144,6 @@ async def _invoke(original: Original, /, **given: Any) -> Any:
         return await _execute(permit, _Body(tool, arguments, permit.args), original, given)
     except Denied as denial:  # Also one from a guarded function inside the tool.
         return _Result(refusal(context, denial), is_sdk_generated_error=True)
-
-
-def _outside_runs(tool_context: Any) -> Context | None:
-    """A realtime session is no run. Under `sealtrail run`, its tools pass the gate all the same."""
-    options, agent = options_for(None), getattr(tool_context, "agent", None)
-    return Context((Frame(options.gate, None),), agent.name.strip()) if options and agent else None
 
 
 async def _execute(permit: Permit, body: _Body, original: Original, given: Any) -> Any:

@@ -8,16 +8,7 @@ from pydantic_ai import Agent
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.native_tools import AbstractNativeTool
 
-from sealtrail.adapter import (
-    AnyPolicy,
-    Keywords,
-    Location,
-    Options,
-    Original,
-    agents,
-    current_context,
-    options_for,
-)
+from sealtrail.adapter import AnyPolicy, Keywords, Location, Options, Original, agents
 from sealtrail.errors import BadInput
 from sealtrail.pydantic_ai import outputs, patches  # noqa: F401  # It registers patches.
 from sealtrail.pydantic_ai.models import remote_names
@@ -68,14 +59,10 @@ def _unwrapped(agent: object) -> object:
     return agent
 
 
-def _is_governed(agent: object) -> bool:
-    return bool(agents.binding_of(agent) or current_context() or options_for(None))
-
-
 @patches.wrap(Agent, "iter")
 def _iter(original: Original, agent: Agent[Any, Any], /, *args: Any, **options: Any) -> Any:
     """Every kind of run starts here. An agent's own capabilities could be overridden."""
-    if _is_governed(agent):
+    if agents.is_governed(agent):
         run = RunCapability(agent)
         options["capabilities"] = [run, *(options.get("capabilities") or ()), ToolCapability(run)]
     return original(agent, *args, **options)
@@ -83,9 +70,5 @@ def _iter(original: Original, agent: Agent[Any, Any], /, *args: Any, **options: 
 
 @patches.wrap(Agent, "_resolve_realtime_session")
 def _realtime(original: Original, agent: Agent[Any, Any], /, *args: Any, **options: Any) -> Any:
-    if _is_governed(agent):
-        raise BadInput(
-            "sealtrail cannot govern a realtime session. Open it on an agent that is not "
-            "instrumented, outside `sealtrail run`, and put `gate.guard` on its tools."
-        )
+    agents.refuse_realtime(agent)
     return original(agent, *args, **options)
