@@ -733,6 +733,7 @@ def test_an_expired_session_is_renewed_once_and_no_call_is_posted_twice(connect,
         (["--work", " ", "--", *SERVER], "not empty"),
         (["--", "./absent"], "cannot be started"),
         (["--policy", "absent.cedar", "--", *SERVER], "absent.cedar"),
+        (["--policy", "absent.cedar", "--", "sleep", "600"], "absent.cedar"),  # It is not left on.
         (["--header", "A: ${UNSET_HERE}", "--", *SERVER], "UNSET_HERE"),
         (["--header", "A: b\r\nC: d", "--", *SERVER], "on one line"),
     ],

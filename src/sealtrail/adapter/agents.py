@@ -180,7 +180,7 @@ def is_governed(agent: object) -> bool:
 
 
 def refuse_realtime(agent: object) -> None:
-    """Before a realtime session opens. Its provider starts each reply, so no gate can come first."""
+    """Before a realtime session opens. Its provider starts each reply, ahead of any gate."""
     if is_governed(agent):
         raise BadInput(
             "sealtrail cannot govern a realtime session, as its model replies without being asked. "

@@ -30,6 +30,7 @@ _TRUTHS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True),
     **dict.fromkeys(("0", "false", "f", "no", "n", "off"), False),
 }
+_COMBINING = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
 _MAX_FORMS = 256
 _NOT_LETTERS = re.compile(r"(?s)\0.*|[\W_]")
 
@@ -113,6 +114,8 @@ class _Reader:
         """The plain schemas that a value may meet, with references and combinations resolved."""
         if not isinstance(schema, dict):
             return [{}]
+        if _COMBINING.isdisjoint(schema):
+            return [schema]
         if id(schema) not in self._known:
             self._known[id(schema)] = [{}]  # What a circle of references comes to.
             forms = [schema]
@@ -175,7 +178,10 @@ def _may_be(value: dict[str, Any], form: Schema) -> bool:
 
 def _converted(value: Any, forms: list[Schema]) -> Any:
     """What a lenient server makes of a value. One that fits no type is left for a rule to deny."""
-    types, kind = {kind for form in forms for kind in _types(form)}, _TYPES[type(value)]
+    kind = _TYPES[type(value)]
+    if len(forms) == 1 and forms[0].get("type") == kind:
+        return value
+    types = {kind for form in forms for kind in _types(form)}
     fits = kind in types or (kind == "integer" and "number" in types)
     fits = fits or not all(map(_types, forms))
     if kind == "string" and (structures := types & {"array", "object", "null"}):

@@ -11,7 +11,7 @@ from sealtrail.errors import SealtrailError
 from sealtrail.gate.base import BaseGate
 from sealtrail.jsondata import mapping
 from sealtrail.mcp import wire
-from sealtrail.mcp.definitions import Tool, Watch
+from sealtrail.mcp.tool_definitions import Tool, Watch
 from sealtrail.mcp.wire import Message
 
 _FRESH = 1.0  # Seconds that a listing is relied on, unless a rule turns on it.

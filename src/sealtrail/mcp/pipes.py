@@ -5,18 +5,16 @@ from __future__ import annotations
 import asyncio
 import os
 import select
-import shutil
 import stat
-import subprocess
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO
 
-from sealtrail.errors import BadInput
-from sealtrail.mcp.calls import Request
+from sealtrail.mcp.calls import Request, warn
+from sealtrail.mcp.command import Command
 from sealtrail.mcp.transport import Receiver
 from sealtrail.mcp.wire import MAX_BYTES, Oversized
 
@@ -31,6 +29,9 @@ class Pipe:
     Handing a message to a thread costs more than all else that is done with it, so most skip that.
     """
 
+    _arrived: asyncio.Future[bytes]
+    _watching = False
+
     def __init__(self, source: IO[bytes], sink: IO[bytes]) -> None:
         self._source, self._sink = source, sink
         self._polls_source, self._polls_sink = _can_poll(source), _can_poll(sink)
@@ -41,20 +42,22 @@ class Pipe:
 
     async def read(self, take: Callable[[bytes | Oversized], Awaitable[None]]) -> None:
         """Hand over each line, one at a time, until the other side closes."""
-        line = _Line()
-        while chunk := await self._next_chunk():
-            *ended, rest = chunk.split(b"\n")
-            for number, piece in enumerate(ended):
-                if number:
-                    await asyncio.sleep(0)  # Those before it get their turn.
-                line.add(piece)
-                await take(line.end())
-            line.add(rest)
+        line, loop, source = _Line(), asyncio.get_running_loop(), self._source.fileno()
+        try:
+            while chunk := await self._next_chunk(loop, source):
+                *ended, rest = chunk.split(b"\n")
+                for number, piece in enumerate(ended):
+                    if number:
+                        await asyncio.sleep(0)  # Those before it get their turn.
+                    line.add(piece)
+                    await take(line.end())
+                line.add(rest)
+        finally:
+            self._unwatch(loop, source)
         await take(line.end())
 
-    async def _next_chunk(self) -> bytes:
-        loop, source = asyncio.get_running_loop(), self._source.fileno()
-        arrived: asyncio.Future[bytes] = loop.create_future()
+    def _next_chunk(self, loop: asyncio.AbstractEventLoop, source: int) -> Awaitable[bytes]:
+        arrived = self._arrived = loop.create_future()
 
         def hand_over(chunk: bytes) -> None:
             if not arrived.done():
@@ -66,14 +69,21 @@ class Pipe:
 
         if not self._polls_source:
             threading.Thread(target=in_thread, name="sealtrail-read", daemon=True).start()
-            return await arrived
+        elif not self._watching:
+            self._watching = True
+            loop.add_reader(source, self._when_ready, loop, source)
+        return arrived
 
-        def when_ready() -> None:
+    def _when_ready(self, loop: asyncio.AbstractEventLoop, source: int) -> None:
+        if self._arrived.done():  # The last chunk is still being handled, so the sender must wait.
+            self._unwatch(loop, source)
+        else:
+            self._arrived.set_result(_read(source))
+
+    def _unwatch(self, loop: asyncio.AbstractEventLoop, source: int) -> None:
+        if self._watching:
+            self._watching = False
             loop.remove_reader(source)
-            hand_over(_read(source))
-
-        loop.add_reader(source, when_ready)
-        return await arrived
 
     def post(self, data: bytes) -> None:
         idle = self._polls_sink and self._queued == self._written
@@ -161,19 +171,10 @@ def own_streams() -> Pipe:
 class Child:
     """A server that is a command."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        self.address = repr(list(command))
-        program = shutil.which(command[0]) or command[0]  # On Windows, npx is npx.cmd.
-        pipe = subprocess.PIPE
-        try:
-            self._process = subprocess.Popen(
-                [program, *command[1:]], stdin=pipe, stdout=pipe, env=environment
-            )
-        except OSError as error:
-            raise BadInput(
-                f"The server {command[0].partition(' ')[0]!r} cannot be started: {error.strerror}."
-                " After --, give its full path, and then each argument as a word of its own."
-            ) from None
+    def __init__(self, command: Command) -> None:
+        if withheld := ", ".join(command.withheld):
+            warn(f"The server does not get {withheld}: the trail's key or password is there.")
+        self.address, self._process = repr(command.words), command.start()
         assert self._process.stdin
         assert self._process.stdout
         self._pipe = Pipe(self._process.stdout, self._process.stdin)
@@ -208,5 +209,5 @@ class Child:
         clock = asyncio.get_running_loop().time
         deadline = clock() + seconds
         while self._process.poll() is None and clock() < deadline:
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.003)
         return self._process.returncode is not None

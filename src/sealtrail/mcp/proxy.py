@@ -13,10 +13,10 @@ from sealtrail.jsondata import mapping
 from sealtrail.mcp import stateless, wire
 from sealtrail.mcp.calls import Outcomes, Request, conclude, replaced, warn
 from sealtrail.mcp.catalog import Catalog, tools_in
-from sealtrail.mcp.definitions import Watch
 from sealtrail.mcp.gatekeeper import Gatekeeper, Parties
 from sealtrail.mcp.pipes import Pipe
 from sealtrail.mcp.results import NoAnswer, masked
+from sealtrail.mcp.tool_definitions import Watch
 from sealtrail.mcp.transport import Server
 from sealtrail.mcp.wire import Id, Message, Oversized, Refused
 from sealtrail.trail import new_id

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
 from sealtrail.adapter import OUTSIDE, FrameworkRun, Options
 from sealtrail.capture import concealing
 from sealtrail.errors import BadInput, Denied, SealtrailError
 from sealtrail.gate import Gate, Series
-from sealtrail.mcp.calls import warn
-from sealtrail.mcp.definitions import Watch
+from sealtrail.mcp.command import Command, is_url
 from sealtrail.mcp.gatekeeper import Parties
 from sealtrail.mcp.pipes import Child, own_streams
 from sealtrail.mcp.proxy import Proxy
+from sealtrail.mcp.tool_definitions import Watch
 from sealtrail.mcp.transport import Server
 from sealtrail.mcp.work import account_for
-from sealtrail.trail import Trail
 
 GRACE = 10.0  # Seconds for calls to be sent, and again to be answered, once the client has left.
 
@@ -32,7 +29,7 @@ class ServerGone(SealtrailError):
 
 def serve(
     gate: Gate,
-    server: Sequence[str] | str,
+    server: Sequence[str] | str | Command,
     *,
     agent: str = "agent",
     name: str | None = None,
@@ -63,6 +60,8 @@ def serve(
         from sealtrail.mcp.remote import credentials
 
         secrets = credentials(server, headers or {})
+    elif not isinstance(server, Command):
+        server = Command(server, gate.trail.store.passwords)
     run = FrameworkRun(options, OUTSIDE, "mcp")
     if gate.policy and not per_session:
         Series(run.run, account_for(work, run.run.sealed_metadata), keeps_halt=True)
@@ -71,13 +70,9 @@ def serve(
         asyncio.run(_session(run, server, agent, name, headers or {}))
 
 
-def is_url(text: str) -> bool:
-    return text.lower().startswith(("http://", "https://"))
-
-
 async def _session(
     run: FrameworkRun,
-    target: Sequence[str] | str,
+    target: Command | str,
     agent: str,
     name: str | None,
     headers: Mapping[str, str],
@@ -93,7 +88,7 @@ async def _session(
 
         server = Remote(target, headers)
     else:
-        server = Child(target, _environment(run.run.trail))
+        server = Child(target)
     client = own_streams()
     parties, watch = Parties(agent, name or server.address), Watch(run.run, name, server.address)
     proxy = Proxy(run, parties, watch, client, server)
@@ -128,28 +123,3 @@ async def _session(
         await asyncio.wait([flushing], timeout=0.2 if signalled.is_set() else GRACE)
     if gone:
         raise ServerGone(f"{why}.")
-
-
-def _environment(trail: Trail) -> dict[str, str]:
-    """Ours, without any variable that would let the server sign or edit the trail."""
-    keys, passwords = os.environ.get("SEALTRAIL_KEY", "").split(), trail.store.passwords
-
-    def reveals(value: str) -> bool:
-        value = value.strip()
-        return any(key in value for key in keys if len(key) > 32) or any(
-            password == value
-            or any(form in text for text in (value, unquote(value)) for form in _forms(password))
-            for password in passwords
-        )
-
-    kept = {name: value for name, value in os.environ.items() if name != "SEALTRAIL_KEY"}
-    if withheld := sorted(name for name, value in kept.items() if reveals(value)):
-        warn(
-            f"The server does not get {', '.join(withheld)}: the trail's key or password is there."
-        )
-    return {name: value for name, value in kept.items() if name not in withheld}
-
-
-def _forms(password: str) -> tuple[str, ...]:
-    """How a password stands in a URL or a connection string."""
-    return f":{password}@", f"assword={password}", f"assword='{password}'"
