@@ -48,6 +48,7 @@ from support.drivers.pydantic_agent import Scripted, call
 
 from sealtrail import Denied, Gate, Trail, mark
 from sealtrail.errors import BadInput, PolicyError, SealtrailError
+from sealtrail.gate import answer, pending
 from sealtrail.pydantic_ai import instrument, last_run
 
 
@@ -384,6 +385,45 @@ def test_a_deferred_call_refills_no_limit(inside, billing, pay, paid, trail):
         result = once(agent, None, message_history=history, deferred_tool_results=answers)
     assert paid == [6, 4]
     assert {each.content["inputs"]["prompt"] for each in records(trail, "run.start")} == {"Pay"}
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_call_paused_midway_pays_once_in_a_graph_that_interrupts(asks, billing, pay, paid, trail):
+    pytest.importorskip("langgraph.pregel")
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import StateGraph
+
+    from sealtrail import langgraph
+
+    agent = billing(
+        *(call("pay", amount=amount) for amount in (6, 5, 4)),
+        tools=[],
+        toolsets=[FunctionToolset([pay]).approval_required()],
+        output_type=[str, DeferredToolRequests],
+    )
+
+    async def work(state):
+        result = await agent.run("Pay")
+        while isinstance(result.output, DeferredToolRequests):
+            answers = result.output.build_results(approve_all=True)
+            history = result.all_messages()
+            result = await agent.run(message_history=history, deferred_tool_results=answers)
+        return {}
+
+    async def main():
+        running, asked = asyncio.create_task(graph.ainvoke({}, thread)), 0
+        while not (await asyncio.wait([running], timeout=0.01))[0]:
+            for request in pending(trail):  # An agent cannot be interrupted, so it waits in place.
+                answer(trail, request.id, True, by="lead")
+                asked += 1
+        assert "__interrupt__" not in (running.result() or {})
+        return asked
+
+    rules = policy(f'{"@approve" * asks} @limit("10") @of("amount") permit {PAY};')
+    graph = StateGraph(dict).add_node(work).set_entry_point("work").compile(InMemorySaver())
+    thread = {"configurable": {"thread_id": "1"}}
+    langgraph.instrument(graph, trail, rules)
+    assert (asyncio.run(main()), paid) == (2 * asks, [6, 4])
 
 
 def test_a_new_prompt_has_totals_of_its_own(billing, paid, trail):

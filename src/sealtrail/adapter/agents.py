@@ -158,14 +158,6 @@ class JsonArguments:
         return {**self._sent, **edits}
 
 
-def resume_key(context: Context, call_id: str) -> str | None:
-    """The key of a call that its framework may pause and make again, so that it is charged once.
-
-    None inside a run that answers a keyed call with `ApprovalPending`, as an agent can only wait.
-    """
-    return call_id if all(run.waits for run in context.governed_runs) else None
-
-
 def refusal(context: Context, denial: Denied) -> str:
     """What the model reads in place of a result. Raises if the run must end instead."""
     if obstacle := context.obstacle():

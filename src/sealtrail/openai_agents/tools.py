@@ -28,7 +28,7 @@ from sealtrail.adapter import (
     current_context,
     record_malformed,
 )
-from sealtrail.adapter.agents import JsonArguments, refusal, resume_key
+from sealtrail.adapter.agents import JsonArguments, refusal
 from sealtrail.errors import BadInput, Denied, MissingExtra
 from sealtrail.gate import marks_of
 from sealtrail.openai_agents.names import tool_name
@@ -132,8 +132,9 @@ async def _invoke(original: Original, /, **given: Any) -> Any:
         marks=marks_of(tool) | marks_of(getattr(tool, "__wrapped__", None)),
         validate=arguments.validate,
         tool=tool,
-        key=resume_key(context, given["context"].tool_call_id) if tool._is_agent_tool else None,
+        key=given["context"].tool_call_id if tool._is_agent_tool else None,  # It may pause.
         replay=False,
+        waits=True,
     )
     try:
         permit = await aadmit(call, context)

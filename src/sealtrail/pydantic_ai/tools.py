@@ -22,7 +22,7 @@ from pydantic_ai.exceptions import SkipToolExecution, ToolFailedError, ToolRetry
 from pydantic_ai.output import OutputContext
 
 from sealtrail.adapter import Call, Permit, aadmit, record_malformed
-from sealtrail.adapter.agents import JsonArguments, refusal, resume_key
+from sealtrail.adapter.agents import JsonArguments, refusal
 from sealtrail.errors import BadInput, Denied
 from sealtrail.gate.marks import Marks, marks_of
 from sealtrail.pydantic_ai.runs import RunCapability
@@ -91,8 +91,9 @@ class ToolCapability(AbstractCapability[Any]):
             marks=_marks(manager.toolset, tool),
             validate=loose.validate if loose else tool.args_validator.validate_python,
             tool=tool,
-            key=resume_key(context, f"{self._outer.run.series}/{call.tool_call_id}"),
+            key=f"{self._outer.run.series}/{call.tool_call_id}",  # If it is deferred, it pays once.
             replay=False,
+            waits=True,
         )
         permit = await aadmit(wanted, context)
         if permit.repeated:
