@@ -17,7 +17,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from sealtrail.errors import Denied
+from sealtrail.adapter.options import opened_trails
+from sealtrail.errors import Denied, SealtrailError
 from sealtrail.gate import Request, answer, pending, stop, usage
 from sealtrail.trail import Trail
 
@@ -244,14 +245,26 @@ def _parallel(stage: _Stage) -> None:
 
 
 def _failing_trail(stage: _Stage) -> None:
+    folder = Path(stage.trail.location).parent
+    (aside := folder / "aside").mkdir()
+
     def lose_trail(amount: int) -> None:
-        for file in Path(stage.trail.location).parent.glob("audit.db*"):
-            file.unlink()
+        for file in folder.glob("audit.db*"):
+            file.rename(aside / file.name)
 
     stage.on_pay = lose_trail
     with suppress(Exception):
         stage.play("", 5, 6)
     _same("amounts paid", stage.paid, [5])
+    # Put it back for the records that are still queued, or they would fail again at exit.
+    for file in folder.glob("audit.db*"):
+        file.unlink()
+    for file in aside.iterdir():
+        file.rename(folder / file.name)
+    for trail in opened_trails():
+        if trail.store.identity == stage.trail.store.identity:
+            with suppress(SealtrailError):  # It was moved in the middle of a commit.
+                trail.flush()
 
 
 def _not_instrumented(stage: _Stage) -> None:

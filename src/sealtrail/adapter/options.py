@@ -124,13 +124,19 @@ def _open_gate(
     return policy
 
 
+def opened_trails() -> list[Trail]:
+    """Those that were opened here, from a location, and are still in use."""
+    references = _opened.keyrefs()  # A copy made in one step, as other threads add to it.
+    return [trail for reference in references if (trail := reference())]
+
+
 def _open_trail(location: Location, capture: Capture | str | None) -> Trail:
     """Also lets go of the idle trails that were opened here, which their users cannot close.
 
     With a crew for each request, they would pile up until the garbage collector next ran.
     """
-    for reference in _opened.keyrefs():  # A copy made in one step, as other threads add to it.
-        if (earlier := reference()) and not earlier.open_runs:
+    for earlier in opened_trails():
+        if not earlier.open_runs:
             earlier.release()
     trail = Trail(location, capture)
     _opened[trail] = None
