@@ -98,8 +98,11 @@ class ModelCall:
         if call.provider:
             meta["provider"] = call.provider
         if tokens:
-            counts = {f"{name}_tokens": count for name, count in tokens._asdict().items()}
-            meta |= {name: n for name, n in counts.items() if n or not name.startswith("cache")}
+            meta["input_tokens"], meta["output_tokens"] = tokens.input, tokens.output
+            if tokens.cache_read:
+                meta["cache_read_tokens"] = tokens.cache_read
+            if tokens.cache_write:
+                meta["cache_write_tokens"] = tokens.cache_write
 
         def priced(gate: BaseGate) -> dict[str, Any]:
             cost = self._cost(gate, tokens)

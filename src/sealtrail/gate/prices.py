@@ -9,6 +9,7 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from importlib.util import find_spec
+from operator import mul
 from typing import Any, NamedTuple
 
 from sealtrail.errors import BadInput
@@ -27,7 +28,8 @@ class Tokens(NamedTuple):
 
     def with_total(self, total: int | None) -> Tokens:
         """Some providers count thinking only in the total. It is billed as output."""
-        return self._replace(output=max(self.output, (total or 0) - self.input))
+        output = (total or 0) - self.input
+        return self._replace(output=output) if output > self.output else self
 
 
 def checked(prices: Mapping[str, tuple[float | Decimal, float | Decimal]] | None) -> Prices:
@@ -43,9 +45,9 @@ def checked(prices: Mapping[str, tuple[float | Decimal, float | Decimal]] | None
 
 def cost_of(prices: Prices, model: str, provider: str | None, tokens: Tokens) -> Decimal | None:
     """By the gate's own prices, or else by those that genai-prices bundles. None if unknown."""
-    names = model, f"{provider}/{model}", model.partition("/")[2]
-    if own := next((prices[name] for name in names if name in prices), None):
-        return (own[0] * tokens.input + own[1] * tokens.output) / 1_000_000
+    for name in (model, f"{provider}/{model}", model.partition("/")[2]) if prices else ():
+        if own := prices.get(name):
+            return (own[0] * tokens.input + own[1] * tokens.output) / 1_000_000
     listed = _listed_as(model, provider)
     return None if listed is None else _by_rates(listed, tokens)
 
@@ -65,11 +67,12 @@ def _listed_as(model: str, provider: str | None) -> tuple[str, str | None] | Non
 
 def _by_rates(listed: tuple[str, str | None], tokens: Tokens) -> Decimal:
     """genai-prices takes as long as the rest of a call, so it is asked only for the rates."""
-    tokens = tokens._replace(input=max(tokens.input, tokens.cache_read + tokens.cache_write))
+    if (cached := tokens.cache_read + tokens.cache_write) > tokens.input:
+        tokens = tokens._replace(input=cached)
     minute = int(time.time() // 60)  # Some prices depend on the time of day.
     tiers = _tiers(listed, minute)
     fixed, *rates = _rates(listed, minute, tiers[max(bisect_left(tiers, tokens.input) - 1, 0)])
-    return sum((rate * count for rate, count in zip(rates, tokens, strict=True)), fixed)
+    return sum(map(mul, rates, tokens), fixed)
 
 
 @lru_cache(maxsize=256)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp
@@ -50,6 +50,9 @@ class GraphState(FrameworkState):
     rerun: Rerun | None = None  # Of the nearest node that has a checkpoint to go back to.
     tallies: tuple[Counter[str], ...] = ()  # Of the tool calls under way in this node.
 
+    def changed(self, **changes: Any) -> GraphState:
+        return GraphState(**vars(self) | changes)
+
     def obstacle(self) -> BaseException | None:
         return self.node.denial if self.node else None
 
@@ -62,7 +65,7 @@ def state_of(context: Context) -> GraphState:
 
 
 def changed(context: Context, *, actor: str | None = None, **changes: Any) -> Context:
-    return context.having(replace(state_of(context), **changes), actor=actor)
+    return context.having(state_of(context).changed(**changes), actor=actor)
 
 
 def context_in(config: Mapping[str, Any] | None) -> Context | None:

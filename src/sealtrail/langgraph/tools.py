@@ -6,7 +6,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from functools import lru_cache, wraps
 from types import MethodType
 from typing import Any, NoReturn
@@ -287,7 +286,7 @@ class _Use:
     def _running(self, permit: Permit) -> AbstractContextManager[None]:
         self._note = permit.note
         tallies = (*self._state.tallies, self._tally)
-        return permit.running(replace(self._state, node=None, tallies=tallies))
+        return permit.running(self._state.changed(node=None, tallies=tallies))
 
     def _finish(self, permit: Permit, result: Any) -> Any:
         return self._keep(finish(permit, self._tool, self._id, result))

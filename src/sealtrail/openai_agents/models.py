@@ -27,12 +27,13 @@ def remote_names(tools: Sequence[Any]) -> list[str]:
     """What a policy might call the tools that the provider runs."""
     names = []
     for tool in tools:
+        if isinstance(tool, _GATED + _ONLY_REACH_OTHERS):
+            continue
         if isinstance(tool, agents.HostedMCPTool):
             allowed: Any = tool.tool_config.get("allowed_tools") or ()
             names += allowed.get("tool_names", ()) if isinstance(allowed, dict) else allowed
             names.append(tool.tool_config["server_label"])
-        is_local_shell = isinstance(tool, agents.ShellTool) and tool.executor
-        if not (is_local_shell or isinstance(tool, _GATED + _ONLY_REACH_OTHERS)):
+        if not (isinstance(tool, agents.ShellTool) and tool.executor):  # That one runs here.
             names.append(tool.name)
     return names
 
