@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from sealtrail.adapter.bindings import binding_of
 from sealtrail.adapter.defaults import options_for
 from sealtrail.adapter.options import Options
 from sealtrail.adapter.recording import record_pause, record_resume
+from sealtrail.adapter.results import denied
 from sealtrail.adapter.runs import FrameworkRun, context_for, run_to_join
 from sealtrail.adapter.schemas import Unclear, conform, validate
 from sealtrail.errors import BadInput, Denied, PolicyError
@@ -17,36 +19,10 @@ from sealtrail.gate import Series
 from sealtrail.gate.base import BaseGate
 from sealtrail.gate.context import OUTSIDE, Context, current_context
 from sealtrail.gate.steps import in_thread
-from sealtrail.trail import Run, new_id
+from sealtrail.trail import new_id
 
-_BINDING = "_sealtrail_binding"
 Outline = Mapping[str, Sequence[str]]
 """The names of each agent's tools."""
-
-
-@dataclass(eq=False)
-class Binding:
-    """What `instrument` leaves on an agent. Copies of the agent share it."""
-
-    options: Options
-    last_run: Run | None = None
-
-    def __deepcopy__(self, memo: object) -> Binding:
-        return self
-
-    def attach(self, agent: object) -> None:
-        vars(agent)[_BINDING] = self
-
-
-def binding_of(agent: object) -> Binding | None:
-    return getattr(agent, "__dict__", {}).get(_BINDING)
-
-
-def last_run(agent: object) -> Run | None:
-    """The run that `agent` last started or joined: see its `id` and `stats`."""
-    if (binding := binding_of(agent)) is None:
-        raise BadInput("That agent is not instrumented. Call instrument(agent, trail) first.")
-    return binding.last_run
 
 
 class AgentRun:
@@ -164,7 +140,7 @@ def refusal(context: Context, denial: Denied) -> str:
         raise obstacle
     if denial.halt:  # At a gate with no run to halt.
         raise denial
-    return f"This call was denied: {denial.reason}"
+    return denied(denial)
 
 
 def is_governed(agent: object) -> bool:

@@ -22,6 +22,7 @@ from crewai.tools.tool_usage import ToolUsage
 
 from sealtrail import adapter
 from sealtrail.adapter import Call, Context, Original, Permit, current_context
+from sealtrail.adapter.results import ToolFailed, denied
 from sealtrail.crewai.events import observe
 from sealtrail.crewai.mcp import as_sent
 from sealtrail.crewai.names import MCP_TOOLS, marks_on, tool_name
@@ -32,10 +33,6 @@ from sealtrail.errors import Denied
 
 Body = Callable[[Mapping[str, Any]], Any]
 _DENIED = "policy_denied"
-
-
-class ToolFailed(Exception):
-    """How a `ToolFailure` that a tool returned is recorded."""
 
 
 @dataclass
@@ -87,7 +84,7 @@ def _execute(context: Context, tool: Any, args: _Arguments, body: Body, use: _Us
         if use is None:
             raise
         # If it were raised, CrewAI would retry the call.
-        return ToolFailure(message=f"This call was denied: {denial.reason}", code=_DENIED)
+        return ToolFailure(message=denied(denial), code=_DENIED)
 
 
 def _run_body(permit: Permit, tool: Any, body: Body) -> Any:

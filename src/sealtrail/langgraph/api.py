@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from langgraph.pregel import Pregel
 
 from sealtrail.adapter import AnyPolicy, Keywords, Location, Options
+from sealtrail.adapter.bindings import last_run_of
 from sealtrail.errors import BadInput
 from sealtrail.gate import marks_of
 from sealtrail.langgraph import nodes, patches  # noqa: F401  # `nodes` registers its patches.
-from sealtrail.langgraph.graphs import bind, binding_of, prepared
+from sealtrail.langgraph.graphs import prepared
 from sealtrail.trail import Run, Trail
 
 if TYPE_CHECKING:
@@ -51,13 +52,10 @@ def instrument(
         raise BadInput(f"`interrupts` is True or False, not {interrupts!r:.60}.")
     checked = Options(trail, policy, **options)
     install()
-    bind(graph, prepared(graph, checked, interrupts=interrupts))
+    prepared(graph, checked, interrupts=interrupts).attach(graph)
     return graph
 
 
 def last_run(graph: Pregel[Any, Any, Any, Any]) -> Run | None:
     """The run that `graph`, or a copy of it, started last: see its `id` and `stats`."""
-    binding = binding_of(graph)
-    if binding is None:
-        raise BadInput("That graph is not instrumented. Call instrument(graph, trail) first.")
-    return binding.last_run
+    return last_run_of(graph, "graph")

@@ -23,6 +23,7 @@ from sealtrail.adapter import (
     options_for,
     run_to_join,
 )
+from sealtrail.adapter.bindings import binding_of
 from sealtrail.gate import mark, marks_of
 from sealtrail.langgraph.interrupts import address_answer
 from sealtrail.langgraph.invocations import (
@@ -36,38 +37,30 @@ from sealtrail.langgraph.invocations import (
 )
 from sealtrail.langgraph.outline import DEFAULT_ROLE, Outline, name_of
 from sealtrail.langgraph.patches import wrap
-from sealtrail.langgraph.runs import FRAMEWORK, Binding, GraphRun
+from sealtrail.langgraph.runs import FRAMEWORK, GraphBinding, GraphRun
 from sealtrail.langgraph.series import joining_series
 from sealtrail.langgraph.tools import check_tool
 
-_BINDING = "_sealtrail_binding"
 _END = object()
 _collector = threading.local()  # Whether the garbage collector is running on this thread.
 gc.callbacks.append(lambda phase, _: setattr(_collector, "running", phase == "start"))
 
 
-def bind(graph: Any, binding: Binding) -> None:
-    vars(graph)[_BINDING] = binding
-
-
-def binding_of(graph: Any) -> Binding | None:
-    return getattr(graph, _BINDING, None)
-
-
-def _binding_for(graph: Any, outer: Context | None) -> Binding | None:
+def _binding_for(graph: Any, outer: Context | None) -> GraphBinding | None:
     """Its own, or that of `sealtrail run`, whose program does not expect our interrupts."""
-    if (binding := binding_of(graph)) is None and (options := options_for(None, outer)):
-        return prepared(graph, options, interrupts=False)
-    return binding
+    if isinstance(binding := binding_of(graph), GraphBinding):
+        return binding
+    options = options_for(None, outer)
+    return prepared(graph, options, interrupts=False) if options else None
 
 
-def prepared(graph: Any, options: Options, *, interrupts: bool) -> Binding:
+def prepared(graph: Any, options: Options, *, interrupts: bool) -> GraphBinding:
     """Refuse now what would go wrong later: the key, a misspelled rule, an ungovernable tool."""
     outline = Outline(graph)
     for tool in outline.tools:
         check_tool(tool, enforced=options.gate.enforces)
     options.gate.prepare(outline.agents, [tool.name for tool in outline.tools], outline.task_names)
-    return Binding(options, outline.content(), interrupts)
+    return GraphBinding(options, outline.content(), interrupts)
 
 
 @wrap(Pregel, "copy")
@@ -75,7 +68,7 @@ def _copy(original: Original, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`with_config` makes a copy, which must not be a way round the gate."""
     copy = original(graph, *args, **kwargs)
     if binding := binding_of(graph):
-        bind(copy, binding)
+        binding.attach(copy)
     return mark(copy, *marks) if any(marks := marks_of(graph)) else copy
 
 
@@ -83,7 +76,12 @@ class _Invocation:
     """One call of `stream` or `astream`: a run of its own, or a part of the run around it."""
 
     def __init__(
-        self, graph: Any, binding: Binding | None, given: Any, config: Any, outer: Context | None
+        self,
+        graph: Any,
+        binding: GraphBinding | None,
+        given: Any,
+        config: Any,
+        outer: Context | None,
     ) -> None:
         context = outer or OUTSIDE
         stop_if_halted(context)

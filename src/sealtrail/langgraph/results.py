@@ -10,13 +10,10 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from sealtrail.adapter import Permit
+from sealtrail.adapter.results import ToolFailed
 from sealtrail.langgraph.states import brief
 
 _PAIR = ("content", "artifact")
-
-
-class ToolFailed(Exception):
-    """How an error that a tool returned as a message is recorded."""
 
 
 def finish(permit: Permit, tool: BaseTool, tool_call_id: str | None, result: Any) -> Any:

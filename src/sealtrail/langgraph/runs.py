@@ -9,11 +9,11 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
-from sealtrail.adapter import Context, FrameworkRun, Options, record_pause
+from sealtrail.adapter import Context, FrameworkRun, record_pause
+from sealtrail.adapter.bindings import Binding
 from sealtrail.gate import Series
 from sealtrail.langgraph.outline import name_of
 from sealtrail.langgraph.states import brief, inputs_in
-from sealtrail.trail import Run
 
 FRAMEWORK = "langgraph"
 
@@ -27,23 +27,16 @@ class Abandoned(Exception):
 
 
 @dataclass(eq=False)
-class Binding:
-    """What `instrument` leaves on a graph. Copies of the graph share it."""
-
-    options: Options
+class GraphBinding(Binding):
     outline: dict[str, Any]
     interrupts: bool
-    last_run: Run | None = None
-
-    def __deepcopy__(self, memo: object) -> Binding:
-        return self
 
 
 class GraphRun(FrameworkRun):
     """One invocation of an instrumented graph."""
 
     def __init__(
-        self, binding: Binding, graph: Any, given: Any, thread: object, outer: Context
+        self, binding: GraphBinding, graph: Any, given: Any, thread: object, outer: Context
     ) -> None:
         inputs = inputs_in(given)
         content = {**binding.outline, "inputs": inputs}

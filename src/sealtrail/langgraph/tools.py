@@ -24,6 +24,7 @@ from sealtrail.adapter import (
     record,
     record_malformed,
 )
+from sealtrail.adapter.results import denied
 from sealtrail.errors import BadInput, Denied
 from sealtrail.langgraph.admission import aadmit, admit, report_error
 from sealtrail.langgraph.arguments import Arguments
@@ -188,7 +189,7 @@ class _Use:
         try:
             yield
         except Denied as denial:
-            text, name = f"This call was denied: {denial.reason}", self._tool.name
+            text, name = denied(denial), self._tool.name
             self.output = ToolMessage(text, name=name, tool_call_id=self._id, status="error")
         except ValueError as error:
             if self._args is None:

@@ -8,17 +8,17 @@ from agents import Agent
 from agents.realtime import RealtimeSession
 
 from sealtrail.adapter import AnyPolicy, Keywords, Location, Options, Original
-from sealtrail.adapter.agents import Binding, binding_of, check_remote, last_run, refuse_realtime
+from sealtrail.adapter.agents import check_remote, refuse_realtime
+from sealtrail.adapter.bindings import Binding, binding_of, last_run_of
 from sealtrail.errors import BadInput
 from sealtrail.openai_agents import local_tools, patches  # noqa: F401  # It registers patches.
 from sealtrail.openai_agents.models import remote_names
 from sealtrail.openai_agents.names import check_names, name_of, outline_of
-from sealtrail.trail import Trail
+from sealtrail.trail import Run, Trail
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["install", "instrument", "last_run"]
 A = TypeVar("A", bound=Agent[Any])
 
 
@@ -44,6 +44,11 @@ def instrument(
     checked.gate.prepare(outline, [tool for tools in outline.values() for tool in tools])
     _bind(agent, Binding(checked))
     return agent
+
+
+def last_run(agent: Agent[Any]) -> Run | None:
+    """The run that `agent` last started or joined: see its `id` and `stats`."""
+    return last_run_of(agent, "agent")
 
 
 class _Config(dict[str, Any]):

@@ -29,16 +29,13 @@ from sealtrail.adapter import (
     record_malformed,
 )
 from sealtrail.adapter.agents import JsonArguments, refusal
+from sealtrail.adapter.results import ToolFailed
 from sealtrail.errors import BadInput, Denied, MissingExtra
 from sealtrail.gate import marks_of
 from sealtrail.openai_agents.names import tool_name
 from sealtrail.openai_agents.patches import unsupported, wrap
 
 _Result = sdk._FunctionToolInvocationResult
-
-
-class ToolFailed(Exception):
-    """How an error that the SDK or an MCP server gives as a result is recorded."""
 
 
 @dataclass

@@ -9,6 +9,7 @@ from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.native_tools import AbstractNativeTool
 
 from sealtrail.adapter import AnyPolicy, Keywords, Location, Options, Original, agents
+from sealtrail.adapter.bindings import Binding, last_run_of
 from sealtrail.errors import BadInput
 from sealtrail.pydantic_ai import outputs, patches  # noqa: F401  # It registers patches.
 from sealtrail.pydantic_ai.models import remote_names
@@ -44,13 +45,13 @@ def instrument(
         remote = remote_names([each for each in native if isinstance(each, AbstractNativeTool)])
         agents.check_remote(checked.gate, [name_of(inner)], remote)
     checked.gate.prepare([name_of(inner)] if inner.name else [], tool_names(inner))
-    agents.Binding(checked).attach(inner)
+    Binding(checked).attach(inner)
     return agent
 
 
 def last_run(agent: AbstractAgent[Any, Any]) -> Run | None:
     """The run that `agent` last started or joined: see its `id` and `stats`."""
-    return agents.last_run(_unwrapped(agent))
+    return last_run_of(_unwrapped(agent), "agent")
 
 
 def _unwrapped(agent: object) -> object:
