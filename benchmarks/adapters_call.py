@@ -3,18 +3,15 @@
     python -m benchmarks.adapters_call [CALLS [ROUNDS]]
 
 For the OpenAI Agents SDK and Pydantic AI, with a model that answers at once. Each figure is the
-median over rounds, less a run with no call, in microseconds. The target is 1.15 times the bare
-call plus one guarded call, which is timed in the same rounds.
+median over rounds, less a run with no call.
 """
 
 import asyncio
 import json
 import os
-import statistics
 import sys
-import tempfile
-import time
-from pathlib import Path
+from contextlib import closing
+from functools import partial
 
 import agents
 import pydantic_ai
@@ -23,21 +20,13 @@ from pydantic_ai.models.function import FunctionModel
 
 import sealtrail.openai_agents
 import sealtrail.pydantic_ai
+from benchmarks.calls import POLICY, arguments, per_call, print_table, scratch
 from sealtrail import Gate, Trail
 from sealtrail.policy import Policy
-
-POLICY = """
-permit (principal, action, resource);
-forbid (principal, action, resource == Tool::"refund") when { context.args.amount > 1000 };
-"""
 
 
 async def refund(order: str, amount: float) -> str:
     return f"refunded {amount} on {order}"
-
-
-def arguments(calls):
-    return [{"order": f"A-{number}", "amount": 19.99} for number in range(calls)]
 
 
 class Scripted(agents.Model):
@@ -88,54 +77,37 @@ def pydantic_agent(calls, gate):
 
 
 def guarded(calls, gate):
-    tool = gate.guard(actor="billing")(refund)
+    tool, given = gate.guard(actor="billing")(refund), arguments(calls)
 
     async def work():
-        for args in arguments(calls):
+        for args in given:
             await tool(**args)
 
     return work()
 
 
-async def timed(work):
-    wall, cpu = time.perf_counter(), time.process_time()
-    await work
-    return time.perf_counter() - wall, time.process_time() - cpu
+def measure(build, trail, calls, rounds):
+    gate = Gate(trail, Policy(POLICY))
 
+    def case(work, through):
+        return lambda calls: partial(loop.run_until_complete, work(calls, through))
 
-async def per_call(build, calls, gate):
-    """Wall and CPU time for a call, and the wall time of a run that makes none."""
-    many, none = await timed(build(calls, gate)), await timed(build(0, gate))
-    return [*((a - b) / calls * 1e6 for a, b in zip(many, none, strict=True)), none[0] * 1e6]
-
-
-async def measure(build, calls, rounds, gate):
-    kinds = {"bare": (build, None), "governed": (build, gate), "guarded": (guarded, gate)}
-    samples = {kind: [] for kind in kinds}
-    for _ in range(rounds + 1):  # The first warms them up.
-        for kind, (work, through) in kinds.items():
-            samples[kind].append(await per_call(work, calls, through))
-    found = {
-        f"{kind}_{unit}": round(statistics.median(column))
-        for kind, rows in samples.items()
-        for unit, column in zip(
-            ("us", "cpu_us", "run_us"), zip(*rows[1:], strict=True), strict=True
-        )
-    }
-    del found["guarded_run_us"]
-    return {**found, "target_us": round(1.15 * found["bare_us"] + found["guarded_us"])}
+    with closing(asyncio.new_event_loop()) as loop:
+        found = per_call([case(build, None), case(build, gate), case(guarded, gate)], calls, rounds)
+    assert trail.summary()["tool_calls"] == 2 * calls * (rounds + 1)
+    return found
 
 
 def main(calls=20, rounds=15):
     agents.set_tracing_disabled(True)
     os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["SEALTRAIL_HOME"] = str(Path(folder, "home"))
-        for name, build in (("openai_agents", openai_agents), ("pydantic_ai", pydantic_agent)):
-            with Trail(Path(folder, f"{name}.db")) as trail:
-                found = asyncio.run(measure(build, calls, rounds, Gate(trail, Policy(POLICY))))
-                assert trail.summary()["tool_calls"] == 2 * calls * (rounds + 1)
-            print(json.dumps({"framework": name, "calls": calls, "rounds": rounds, **found}))
+    rows = []
+    with scratch() as folder:
+        for name, build in (("OpenAI Agents SDK", openai_agents), ("Pydantic AI", pydantic_agent)):
+            with Trail(folder / f"{build.__name__}.db") as trail:
+                work = f"{name}: a tool call and its model turn"
+                rows.append((work, *measure(build, trail, calls, rounds)))
+    print_table(rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The example and the benchmark run, and the commands read what the example wrote."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -28,8 +27,6 @@ def test_the_example_leaves_a_trail_that_every_command_reads(tmp_path):
         python("-m", "sealtrail", "verify", f"{run}.json")
 
 
-def test_the_benchmark_prints_one_line_of_json():
+def test_the_benchmark_prints_a_table():
     command = [sys.executable, "-m", "benchmarks.langgraph_call", "2", "1"]
-    assert {"bare_us", "governed_us"} <= json.loads(
-        subprocess.check_output(command, cwd=ROOT)
-    ).keys()
+    assert subprocess.check_output(command, cwd=ROOT, text=True).count("\n| LangGraph: ") == 2

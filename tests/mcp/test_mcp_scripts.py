@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +15,5 @@ def test_the_example_runs():
         assert expected in printed
 
 
-def test_the_benchmark_prints_one_line_of_json():
-    figures = json.loads(output("-m", "benchmarks.mcp_call", "5"))
-    assert all(figures[name] > 0 for name in ("bare_us", "governed_us", "pinned_us"))
+def test_the_benchmark_prints_a_table():
+    assert output("-m", "benchmarks.mcp_call", "5").count("\n| MCP: ") == 3
