@@ -1,4 +1,8 @@
-"""The totals of limits, in the signed state."""
+"""The totals of limits, in the signed state.
+
+Under `@by`, a total that only grows has a row without a digest too, which holds the fullest. A
+rolling one also ebbs, so its fullest is looked for when somebody asks.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +13,13 @@ from typing import Any
 from sealtrail.gate import accounts, policies
 from sealtrail.gate.accounts import NO_RUN, PER_RUN
 from sealtrail.gate.window import EXACT, Window
-from sealtrail.trail import Trail
+from sealtrail.trail import State, Trail
 
 _DAY = 86400
 SECONDS = {"hour": 3600, "day": _DAY, "week": 7 * _DAY, "month": 30 * _DAY}
 _WINDOWS = "limit.window"
 _EVER = "limit.ever"  # counter -> total
-_KEYED = "limit.keyed"  # counter -> the id of the key behind its digests, and the digest last used
+_KEYED = "limit.keyed"  # counter -> the id of the key behind its digests
 _QUEUE = "limit.queue"  # The windows of keyed limits, oldest first, so that idle ones can go.
 _SWEEP = 2  # Windows looked at for each one that is added.
 
@@ -26,7 +30,7 @@ class Usage:
 
     policy: str
     limit: Decimal
-    used: Decimal  # Under `by`: of the value that was charged last.
+    used: Decimal  # Under `by`: the fullest of the values' totals.
     of: str | None  # The argument that is added up; None counts calls.
     per: str
     run: str | None = None  # For a limit per run: a run under way, or None outside any run.
@@ -58,17 +62,19 @@ class Counter:
         return found
 
     def charge(self, amount: Decimal, key_id: str = "") -> None:
-        if amount and self._digest:
-            self._state.put(
-                self._prefix + _KEYED, self._name, {"key": key_id, "last": self._digest}
-            )
+        if amount and self._digest and self.key_id() != key_id:
+            self._state.put(self._prefix + _KEYED, self._name, {"key": key_id})
         if self._window:
             is_new = self._state.get(self._prefix + _WINDOWS, self._key) is None
             self._window.charge(amount)
             if amount and self._digest and is_new:
                 self._enqueue()
         elif amount:
-            self._store(str(EXACT.add(self.used, amount)))
+            self._store(str(total := EXACT.add(self.used, amount)))
+            if self._digest:
+                which = self._prefix, self._name, self._per, self._account
+                if total > (fullest := Counter(self._state, self._now, *which)).used:
+                    fullest._store(str(total))
 
     def _stored(self) -> Any:
         state, prefix = self._state, self._prefix
@@ -119,13 +125,31 @@ def usage(trail: Trail) -> list[Usage]:
         for run, totals in state.items(PER_RUN):
             for name in totals:
                 runs.setdefault(name, []).append(run)
+        windows: dict[str, list[str]] = {}
+        for place, key in state.items(_QUEUE):
+            if place not in SECONDS:
+                windows.setdefault(key.partition(":")[0], []).append(key)
         found = []
         for name, each in limits.items():
-            digest = state.get(_KEYED, name, {}).get("last", "")
             for run in runs.get(name, [NO_RUN]):
-                used = Counter(state, now, "", name, each["per"], run, digest).used
+                if name in windows:
+                    used = _fullest(state, now, windows[name], SECONDS[each["per"]])
+                else:
+                    used = Counter(state, now, "", name, each["per"], run).used
                 if used or name in in_force:
                     where = each["of"], each["per"], None if run == NO_RUN else run, each.get("by")
                     limit = Decimal(each["limit"])
                     found.append(Usage(each["id"], limit, used, *where, name not in in_force))
     return found
+
+
+def _fullest(state: State, now: int, keys: list[str], seconds: int) -> Decimal:
+    """A window holds at most what it did at its last charge, so few need working out."""
+    heads = state.get_many(_WINDOWS, keys).items()
+    fullest = Decimal(0)
+    bounds = ((EXACT.subtract(Decimal(h["total"]), Decimal(h["gone"])), key) for key, h in heads)
+    for bound, key in sorted(bounds, reverse=True):
+        if bound <= fullest:
+            break
+        fullest = max(fullest, Window(state, _WINDOWS, key, seconds, now).used)
+    return fullest
