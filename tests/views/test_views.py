@@ -144,7 +144,9 @@ def outline(tree):
 
 
 @pytest.mark.parametrize("limit", [1, 2, 3, 7])
-def test_each_part_of_a_run_says_what_the_whole_says(path, limit):
+@pytest.mark.parametrize("reach", [1, 512])
+def test_each_part_of_a_run_says_what_the_whole_says(path, limit, reach, monkeypatch):
+    monkeypatch.setattr("sealtrail.views.surroundings._FIRST_REACH", reach)
     sample = write_sample(path, pace=0)
     with Trail(path) as trail:
         for run in (sample.refunds, sample.failed, sample.unfinished):
@@ -154,6 +156,40 @@ def test_each_part_of_a_run_says_what_the_whole_says(path, limit):
                 assert outline(part).items() <= whole.items(), start
                 seen, start = seen | outline(part), part.next_start
             assert seen == whole
+
+
+def write_nested_work(trail, chance, task=None, depth=0):
+    for _ in range(chance.randint(2, 6)):
+        trail.log("model.call", task=task, meta={"input_tokens": chance.randint(1, 9)}, wait=False)
+        trail.log("model.call", task=task, run="other", meta={"input_tokens": 1000}, wait=False)
+        if depth < 3 and chance.random() < 0.6:
+            inner = {"task": (name := f"t{chance.random()}"), "name": name, "wait": False}
+            trail.log("task.start", meta={"parent_task": task}, **inner)
+            write_nested_work(trail, chance, name, depth + 1)
+            if chance.random() < 0.9:
+                trail.log("task.end", **inner)
+
+
+def test_a_quick_count_is_exact_or_says_that_it_is_not(path, monkeypatch):
+    monkeypatch.setattr("sealtrail.views.surroundings._FIRST_REACH", 2)
+    monkeypatch.setattr("sealtrail.views.tree.LONG_RUN", 0)
+    monkeypatch.setattr("sealtrail.views.tree.NEARBY", 12)
+    with Trail(path) as trail:
+        with trail.run() as run:
+            write_nested_work(trail, random.Random(20))
+        whole = {node.index: node for _, node in run_tree(trail, run.id).walk()}
+        start, seen = 0, set()
+        while start is not None:
+            part = run_tree(trail, run.id, start=start, limit=5, quick=True)
+            for _, node in part.walk():
+                true = whole[node.index]
+                assert node.status == true.status
+                assert node.tokens == true.tokens or (
+                    node.undercounted and node.tokens < true.tokens
+                )
+                seen.add((node.continued, node.undercounted))
+            start = part.next_start
+    assert len(seen) == 4
 
 
 def test_a_task_with_a_decision_stays_under_the_task_that_started_it(trail):

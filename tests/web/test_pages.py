@@ -409,3 +409,15 @@ def test_no_damage_gives_a_crash_or_a_green_badge(path, dashboard, ask, reaches,
             response = client.get(address)
             assert response.status_code < 500, (edit, address)
             assert GREEN not in response.text
+
+
+def test_a_very_long_task_says_that_it_is_counted_in_part(path, dashboard, monkeypatch):
+    monkeypatch.setattr("sealtrail.views.tree.LONG_RUN", 1000)
+    with Trail(path) as trail, trail.run():
+        trail.log("task.start", task="t")
+        for _ in range(1500):
+            trail.log("model.call", task="t", meta={"input_tokens": 10}, wait=False)
+    client = dashboard(path)
+    quick, exact = (client.get(f"/runs/last{query}").text for query in ("", "?count=all"))
+    assert ("≥12,480<" in quick, 'href="?count=all"' in quick) == (True, True)
+    assert ('tokens">15,000<' in exact, "≥" in exact) == (True, False)

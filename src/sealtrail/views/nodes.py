@@ -35,6 +35,8 @@ class Node:
     output_tokens: int = 0
     cost_micro_usd: int = 0
     """These three include the model calls below it, also those in other parts of the run."""
+    undercounted: bool = False
+    """Some of those were too far away to be read, so the three may be too low."""
     start: Record | None = None
     """The task's or tool's start, the request for approval, or the node's one record."""
     end: Record | None = None
@@ -186,6 +188,7 @@ class Builder:
                 parent.input_tokens += node.input_tokens
                 parent.output_tokens += node.output_tokens
                 parent.cost_micro_usd += node.cost_micro_usd
+                parent.undercounted |= node.undercounted
 
 
 def _spend(node: Node, model_call: Record) -> None:

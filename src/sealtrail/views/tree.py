@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 MAX_RECORDS = 2000
 MAX_BYTES = 32 * 2**20
 """Of content, for each `MAX_RECORDS` records."""
+LONG_RUN = 10_000
+NEARBY = 1000
+"""On each side of a part, how many model calls and tasks a quick count reads."""
+_SPENDING = ("task.start", "model.call")
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,12 @@ def run_tree(
     start: int = 0,
     limit: int = MAX_RECORDS,
     max_bytes: int | None = None,
+    quick: bool = False,
 ) -> RunTree:
     """The run with this whole id, from the index `start` on.
 
-    It holds up to `limit` records, and fewer if their content passes `max_bytes`.
+    It holds up to `limit` records, and fewer if their content passes `max_bytes`. With `quick`,
+    the cost does not grow with a long task's model calls, and its node is `undercounted`.
     """
     from sealtrail.evidence import reconcile  # Slow to load, and no other view needs it.
 
@@ -78,7 +84,8 @@ def run_tree(
         if record not in (info.start, info.end) or not record.kind.startswith("run."):
             builder.add(record)
     if cut:
-        builder.count_others(_spending(trail, run, builder, records, span), by_index)
+        quick = quick and (info.records or len(span)) > LONG_RUN
+        builder.count_others(_spending(trail, run, builder, records, span, quick), by_index)
     builder.finish(paused=info.status == "paused")
     numbers = [record.seq for record in records if record.seq is not None]
     missing = 0
@@ -114,12 +121,25 @@ def _window(found: Iterator[Record], limit: int, room: int) -> tuple[list[Record
 
 
 def _spending(
-    trail: Trail, run: str, builder: Builder, part: list[Record], span: range
-) -> Iterator[Record]:
+    trail: Trail, run: str, builder: Builder, part: list[Record], span: range, quick: bool
+) -> Iterable[Record]:
     """The model calls and the tasks, for as long as anything in this part was under way."""
-    works = [node for node in builder.parents if node.start and node.type in ("task", "tool")]
+    works = {
+        node: node.end.index if node.end else span.stop
+        for node in builder.parents
+        if node.start and node.type in ("task", "tool")
+    }
     start = min((node.index for node in works), default=span.stop)
-    end = max((node.end.index if node.end else span.stop for node in works), default=0)
-    if start >= part[0].index and end <= part[-1].index:
-        return iter(())
-    return trail.query(("task.start", "model.call"), run=run, start=start, end=end)
+    end, first, last = max(works.values(), default=0), part[0].index, part[-1].index
+    if start >= first and end <= last:
+        return ()
+    if not quick:
+        return trail.query(_SPENDING, run=run, start=start, end=end)
+    # By kind alone, as these may be few among the run's records.
+    before = list(trail.query(_SPENDING, limit=NEARBY, start=start, end=first, newest_first=True))
+    after = list(trail.query(_SPENDING, limit=NEARBY, start=last + 1, end=end))
+    start = before[-1].index if len(before) == NEARBY else start
+    end = after[-1].index if len(after) == NEARBY else end
+    for node, its_end in works.items():
+        node.undercounted = node.index < start or its_end > end
+    return (record for record in (*reversed(before), *after) if record.run == run)

@@ -37,7 +37,7 @@ _CALLS = f"agent tool outcome rule {_PERIOD} before"
 _PAGES: dict[str, tuple[Handler, str]] = {
     "/": (pages.overview, ""),
     "/runs": (pages.runs, f"name meta status {_CALLS}"),
-    "/runs/{run:path}": (pages.run, "start before"),
+    "/runs/{run:path}": (pages.run, "start before count"),
     "/bundles/{run:path}": (pages.bundle, "content"),
     "/records/{index}": (pages.record, ""),
     "/policies": (policies.listing, "before"),

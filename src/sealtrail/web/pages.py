@@ -87,7 +87,10 @@ def run(visit: Visit) -> Show:
     if visit.text("before"):
         before = None if visit.text("before") == "end" else visit.index("before")
         start = start_of_part(visit.trail, run_id, before, RUN_RECORDS, RUN_BYTES)
-    tree = views.run_tree(visit.trail, run_id, start=start, limit=RUN_RECORDS, max_bytes=RUN_BYTES)
+    quick = not visit.choice("count", ["all"])
+    tree = views.run_tree(
+        visit.trail, run_id, start=start, limit=RUN_RECORDS, max_bytes=RUN_BYTES, quick=quick
+    )
     # While a run goes on, its bars show which calls have no outcome yet.
     findings = [each for each in tree.findings if tree.run.end or each.kind != "unknown_outcome"]
     return Show("run.html", {"tree": tree, "findings": findings, "start": start})
