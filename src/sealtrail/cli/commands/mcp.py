@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import json
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -85,19 +87,24 @@ def mcp(
     shadow: Shadow = False,
 ) -> None:
     """Put the gate in front of an MCP server, on standard input and output."""
-    from sealtrail.gate import Gate
-    from sealtrail.mcp.session import is_url, serve
-    from sealtrail.trail import Trail
+    from sealtrail.mcp.command import head_start, is_url
 
     if url and server:
         raise BadInput("Give either --url or a command, not both.")
     if server and is_url(server[0]) and len(server) > 1:
         raise BadInput("Nothing follows the server's URL. Put the options before the --.")
     target = server[0] if server and is_url(server[0]) else url or server or []
-    facts = given_metadata(metadata)
     headers = parse_headers(header)
     options: dict[str, Any] = {"timezone": timezone} if timezone else {}
-    with Trail(location, capture.lower()) as trail:
+    with ExitStack() as stack:
+        started = stack.enter_context(head_start(target, location))
+        from sealtrail.gate import Gate
+        from sealtrail.mcp.session import serve
+        from sealtrail.trail import Trail
+
+        facts = given_metadata(metadata)
+        gc.freeze()  # The client waits for the exit, most of which would go on collecting modules.
+        trail = stack.enter_context(Trail(location, capture.lower()))
         gate = Gate(
             trail,
             chosen_policy(policy, published),
@@ -108,7 +115,7 @@ def mcp(
         )
         serve(
             gate,
-            target,
+            started,
             agent=agent.strip(),
             name=name,
             metadata=facts,
