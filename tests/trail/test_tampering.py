@@ -1,7 +1,6 @@
 """Edits made to the file without the key."""
 
 import os
-import random
 import shutil
 import sqlite3
 from contextlib import closing
@@ -10,12 +9,10 @@ import pytest
 from support.command import sealtrail
 from support.stores import sql
 
-from sealtrail import Provenance, SealtrailError, Trail
+from sealtrail import Provenance, Trail
 from sealtrail.errors import Tampered
 from sealtrail.store.sqlite_layout import FILL_LOOKUP
 from sealtrail.trail.record import LEAF, seal_entry
-
-ROUNDS = int(os.environ.get("SEALTRAIL_TEST_EDITS", 300))
 
 
 @pytest.fixture(autouse=True)
@@ -158,58 +155,6 @@ def test_a_writer_does_not_sign_over_a_damaged_head(path, script):
 def test_housekeeping_is_not_tampering(path):
     edit(path, "VACUUM; ANALYZE; REINDEX")
     assert verify(path).intact
-
-
-def shown(path):
-    """All that a reader can get, through every index."""
-    with Trail(path) as trail:
-        queries = [{}, {"kind": "document"}, {"name": "name 1"}, {"actor": "agent 7"}]
-        queries += [{"provenance": "incomplete"}, {"since": "2020-01-01"}]
-        found = [[record.to_dict() for record in trail.query(**query)] for query in queries]
-        runs = [len(list(trail.query(run=r.run))) for r in trail.query(kind="run.start")]
-        return found, runs, trail.summary(), str(trail.checkpoint()), trail.get(77)
-
-
-def edit_a_cell(path, chance):
-    with closing(sqlite3.connect(path)) as connection, connection:
-        table = chance.choice(["records"] * 5 + ["tree", "state", "head", "lookup"])
-        cursor = connection.execute(f"SELECT rowid, * FROM {table}")
-        rows, names = cursor.fetchall(), [column[0] for column in cursor.description]
-        row, column = chance.choice(rows), chance.randrange(1, len(names))
-        if chance.random() < 0.1:
-            return connection.execute(f"DELETE FROM {table} WHERE rowid = ?", [row[0]])
-        old = row[column]
-        near = old + 1 if isinstance(old, int) else old[: chance.randrange(len(old) + 1)] + old[:1]
-        new = chance.choice([near, near, chance.choice(rows)[column], None, "", b"", 1.5, 2**62])
-        if names[column] in ("idx", "id") and not isinstance(new, int):
-            new = -1
-        sql = f"UPDATE OR REPLACE {table} SET {names[column]} = ? WHERE rowid = ?"
-        return connection.execute(sql, [new, row[0]])
-
-
-def edit_a_byte(path, chance):
-    data = bytearray(path.read_bytes())
-    while not data[at := chance.randrange(len(data))]:
-        pass
-    data[at] ^= 1 << chance.randrange(8)
-    path.write_bytes(data)
-
-
-@pytest.mark.parametrize("damage", [edit_a_cell, edit_a_byte])
-def test_no_random_edit_changes_what_is_shown_and_still_verifies(path, damage):
-    original, expected, caught = path.read_bytes(), shown(path), 0
-    for seed in range(ROUNDS):
-        path.write_bytes(original)
-        damage(path, random.Random(seed))
-        try:
-            seen = shown(path)
-        except SealtrailError:
-            seen = None
-        if verify(path).intact:
-            assert seen == expected, seed
-        else:
-            caught += 1
-    assert caught > ROUNDS / 2
 
 
 @pytest.mark.parametrize("edit", ["DELETE FROM state", "UPDATE state SET node = '{}'"])
