@@ -166,6 +166,15 @@ class Capture:
         except _Withheld as failure:
             return {"withheld": str(failure)} if isinstance(value, dict) else f"[{failure}]"
 
+    def keeps(self, data: dict[str, Any]) -> bool:
+        """Whether `clean` would change nothing in this JSON data, which sealtrail has made."""
+        try:
+            encoded = encode(data)
+        except UnicodeEncodeError:
+            return False
+        is_plain = self._redactor is None and len(encoded) <= self.max_bytes
+        return is_plain and self._scanner().is_clean(encoded)
+
     def label(self, text: str) -> str:
         """An actor or a name that is safe to store: redacted, short, valid and without NUL."""
         try:

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from time import monotonic
+
+from msgspec.structs import replace
 
 from sealtrail.errors import BadInput, Denied, StorageError
 from sealtrail.gate import stop_switch
@@ -116,7 +117,7 @@ class Admission:
         """None if the call must be decided again."""
         if obstacle := self._context.obstacle():
             raise obstacle
-        plain = self._call.key is None
+        remembered = False
         for check in self._checks:
             if not check.gate.is_ready:
                 yield Blocking(check.gate.log.ready)
@@ -125,9 +126,8 @@ class Admission:
                 yield Blocking(check.gate.recent_stops)  # It may need no commit, which would tell.
             check.call.changed = self._call.changed
             check.judge()
-            for rule in check.judged.rules:
-                plain = plain and not rule.once
-        if not plain and self._turn is None:
+            remembered |= any(is_remembered(check.call, check.judged, shadow=check.shadow))
+        if remembered and self._turn is None:
             yield from self._take_turn()
             return None  # Time has passed, so judge it again.
         for on_trail in self._trails:

@@ -131,9 +131,11 @@ class BaseGate:
         """Whether `recent_stops` can answer without reading the trail."""
         return monotonic() < self._recent[0]
 
-    def note_stops(self, state: AnyState) -> None:
+    def note_stops(self, state: AnyState) -> stop_switch.Entries:
         """Under the write lock, with a current policy. This spares `recent_stops` a read."""
-        self._recent = monotonic() + stop_switch.LEASE, stop_switch.read(state)
+        entries = stop_switch.read(state)
+        self._recent = monotonic() + stop_switch.LEASE, entries
+        return entries
 
     def recent_stops(self) -> stop_switch.Entries:
         """The stop switch as it was a moment ago. A published policy is kept as fresh."""

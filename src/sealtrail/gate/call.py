@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct, field
 
 from sealtrail.errors import BadInput
 from sealtrail.gate.identity import fingerprint, object_identity
@@ -24,15 +26,14 @@ class Task:
     label: str = ""  # What records call it, if `name` is free text that must stay erasable.
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """One execution of a tool, a task or a model that has not begun."""
 
     action: str  # "tool", "task" or "model"
     actor: str
     name: str
     args: Arguments = field(default_factory=dict)  # As the body will get them.
-    _: KW_ONLY
+    # Give the rest by keyword.
     run: Run | None = None
     task: Task | None = None  # The task that is starting, or that the tool is called for.
     delegators: tuple[str, ...] = ()  # Those who handed the work down, outermost first.

@@ -7,7 +7,6 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from weakref import WeakKeyDictionary
 
 from sealtrail.gate import accounts, records
 from sealtrail.gate.approvals.approver import ApproverThread, reject
@@ -28,8 +27,6 @@ from sealtrail.trail import Draft, Record, Trail, Transaction
 
 _SWEEP_EVERY = 600.0
 _NAMES_LEASE = 60.0  # It can be long, as `decide` looks again.
-_origins: WeakKeyDictionary[object, str] = WeakKeyDictionary()
-"""For each policy in use, the trail's origin at its last decision."""
 
 log = logging.getLogger("sealtrail")
 
@@ -92,22 +89,22 @@ class GateCheck(Facts):
         )
 
     def decide(self, tx: Transaction) -> None:
-        gate, call = self.gate, self.call
-        if gate.follows and gate.is_outdated(self.sealed, tx.state):
+        gate, call, sealed, state = self.gate, self.call, self.sealed, tx.state
+        if gate.follows and gate.is_outdated(sealed, state):
             raise Retry(gate.follow)
-        gate.note_stops(tx.state)
-        if self.sealed and not gate.follows and _origins.get(self.sealed) != tx.origin:
-            self.sealed.is_sealed = False  # A restore may have given up its text.
-            _origins[self.sealed] = tx.origin
-        if self.is_behind(tx.state):
+        self.stops = gate.note_stops(state)
+        if sealed and sealed.origin != tx.origin and not gate.follows:
+            sealed.is_sealed, sealed.origin = False, tx.origin  # A restore may have lost its text.
+        if self.lookups and self.is_behind(state):
             raise Retry(self.catch_up)
-        accounts.restore_halt(tx.state, call.run)
+        if call.run:
+            accounts.restore_halt(state, call.run)
         files, names = gate.own_files, self._own_names
-        if (
-            files and names is not None and files.look_again(tx.session) != names
-        ) or self.is_stale():
+        if (files and names is not None and files.look_again(tx.session) != names) or (
+            self.lookups and self.is_stale()
+        ):
             self.judge()
-        self.state, self.now, self.rows, self.wrote_to_run = tx.state, tx.now, (), False
+        self.state, self.now, self.rows, self.wrote_to_run = state, tx.now, (), False
         if self.waiter or (self.judged.outcome == "approve" and not self.shadow):
             self.request = self._find_request(tx)
         self.decision, self.changes = decide(call, self.policy, self, self.judged)

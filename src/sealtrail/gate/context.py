@@ -10,8 +10,10 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from sealtrail.errors import Denied, RecordingFailed
 from sealtrail.gate.base import BaseGate
@@ -42,8 +44,7 @@ class GovernedRun:
         return self.run.halted
 
 
-@dataclass(slots=True)
-class Frame:
+class Frame(Struct):
     """One gate around the code: that of a governed run, or of a guarded function."""
 
     gate: BaseGate
@@ -70,8 +71,7 @@ class FrameworkState:
 S = TypeVar("S", bound=FrameworkState)
 
 
-@dataclass(slots=True)
-class RunningCall:
+class RunningCall(Struct):
     """The call whose body this is."""
 
     call: Call
@@ -107,8 +107,7 @@ class RunningCall:
         return same and self._wrapped.acquire(blocking=False)
 
 
-@dataclass(eq=False)
-class Context:
+class Context(Struct, eq=False, weakref=True):
     """It is never changed: each method that changes something returns a new one."""
 
     frames: tuple[Frame, ...] = ()  # Outermost first.

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
 from sealtrail.errors import Denied
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 Step = Literal["refuse", "repeat", "ask", "run"]
 _STRICTNESS = {"allow": 0, "flag": 1, "approve": 2, "deny": 3}
+_is_once = attrgetter("once")
 
 
 def judge(call: Call, policy: Policy | None, facts: Facts) -> Decision:
@@ -170,7 +172,7 @@ def needs_of(decision: Decision) -> list[Need]:
 
 def is_remembered(call: Call, judged: Decision, *, shadow: bool) -> tuple[bool, bool]:
     """Whether the state remembers this call by its key, and under `@once`."""
-    only_once = judged.outcome != "deny" and any(rule.once for rule in judged.rules)
+    only_once = judged.outcome != "deny" and any(map(_is_once, judged.rules))
     if call.key is None:
         return False, only_once
     costs = judged.outcome == "approve" or any(rule.once or rule.limit for rule in judged.rules)

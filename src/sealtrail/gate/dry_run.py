@@ -20,11 +20,7 @@ from sealtrail.trail.reading import StateView
 class _SnapshotFacts(Facts):
     """Most decisions read no more of the state than the stop switch, so it is opened on demand."""
 
-    stops: stop_switch.Entries
     reading: ExitStack | None = None
-
-    def stop(self) -> str | None:
-        return stop_switch.why_stopped(self.stops, self.call.agents) if self.stops else None
 
     def own_file_named(self) -> str | None:
         files = self.gate.own_files

@@ -17,7 +17,7 @@ from sealtrail.gate.history import RunHistory, history_of
 from sealtrail.gate.limits import Uncountable
 from sealtrail.gate.marks import UNMARKED
 from sealtrail.gate.prices import Tokens, cost_of
-from sealtrail.trail import Record, Trail, Transaction
+from sealtrail.trail import Links, Record, Trail, Transaction
 
 if TYPE_CHECKING:
     from sealtrail.gate.history.lookups import Lookups
@@ -37,12 +37,15 @@ class Facts:
 
     state: AnyState
     now: int
+    stops: stop_switch.Entries
     request: StoredRequest | None = None  # The call's request for approval, if it has one.
     wrote_to_run = False  # Whether `apply` changed the run's own account.
     is_rechecked = False  # Whether it is judged again, under the trail's lock, if it is stale.
     is_sealed = True  # Whether its decision can end up on a trail.
     lookups: Lookups | None = None  # What the last judgement asked of the history.
     tool_calls: int | None = None  # As the last judgement read them.
+    _history: RunHistory | None = None
+    _links: Links | None = None
     _prepared: Policy | None = None
     _key_row: once.OnceRow | None = None
     _once_rows: list[once.OnceRow] | None = None
@@ -57,6 +60,12 @@ class Facts:
     def log(self) -> Trail:
         """The trail whose secret keys the digests."""
         return self.gate.log
+
+    @property
+    def links(self) -> Links:
+        if self._links is None:
+            self._links = self.gate.log.links(**self.call.links)
+        return self._links
 
     @property
     def policy(self) -> Policy | None:
@@ -76,7 +85,9 @@ class Facts:
 
     @property
     def history(self) -> RunHistory:
-        return history_of(self.call.run or self.gate.log)
+        if self._history is None:
+            self._history = history_of(self.call.run or self.gate.log)
+        return self._history
 
     def look_up(self, policy: Policy) -> Lookups:
         from sealtrail.gate.history.lookups import Lookups
@@ -97,16 +108,15 @@ class Facts:
 
     def is_behind(self, state: AnyState) -> bool:
         """Whether its series has started a call in another process. If so, `catch_up`."""
-        links = self.history.links() if self.lookups else ()
+        links = self.history.links()
         return any(link.is_behind(state) for link in links if link.trail_id == self.gate.trail_id)
 
     def catch_up(self) -> None:
         self.history.prepare(values=False, refresh=True)
 
     def is_stale(self) -> bool:
-        """Whether another judgement could differ from the last."""
-        if self.lookups is None:
-            return False
+        """Whether another judgement could differ from the last, which read the history."""
+        assert self.lookups
         counted = self.tool_calls
         return self.lookups.is_stale or counted not in (None, self.history.usage()["tool_calls"])
 
@@ -121,8 +131,7 @@ class Facts:
         return clock(datetime.now(self.gate.timezone))
 
     def stop(self) -> str | None:
-        entries = stop_switch.read(self.state)
-        return stop_switch.why_stopped(entries, self.call.agents) if entries else None
+        return stop_switch.why_stopped(self.stops, self.call.agents) if self.stops else None
 
     def own_file_named(self) -> str | None:
         """Which of the gate's own files the arguments name."""

@@ -220,10 +220,9 @@ def _seal_end(
     trail, check, recorded, rows = started
     if not (recorded or rows):
         return None
-    call = check.call
     # With no start of its own, the result is still kept, for a repeat.
-    kind = f"{call.action}.{how}" if recorded else "once.result"
-    draft = check.gate.log.draft(kind, content, meta=meta, provenance=source, **call.links)
+    kind = f"{check.call.action}.{how}" if recorded else "once.result"
+    draft = check.links.draft(kind, content, meta.copy(), "", source)
     draft.meta["duration_us"] = took  # Mostly all of its meta, and with nothing to redact.
 
     def seal(tx: Transaction) -> None:

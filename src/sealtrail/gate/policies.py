@@ -44,6 +44,7 @@ class PolicyOnTrail:
         self.policy, self._trail, self._shadow = policy, trail, shadow
         self.real_names: frozenset[Name] = frozenset()
         self.is_sealed = False  # Set once a commit that `seal` took part in has succeeded.
+        self.origin = ""  # Of the trail, at its last decision.
         self._limits = [_define(c.rule, c.scope) for c in policy.clauses if c.rule.limit]
         self._counters: dict[str, str] = {}
 

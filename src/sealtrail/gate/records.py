@@ -20,7 +20,7 @@ def start(facts: Facts, *, decided: bool) -> Draft:
         meta["unnamed"] = True
     if call.parent_task:
         meta["parent_task"] = call.parent_task
-    return facts.gate.log.draft(f"{call.action}.start", _arguments(call), meta=meta, **call.links)
+    return facts.links.draft(f"{call.action}.start", _arguments(call), meta)
 
 
 def decision(facts: Facts, decided: Decision, *, holds_args: bool) -> Draft:
@@ -34,18 +34,14 @@ def decision(facts: Facts, decided: Decision, *, holds_args: bool) -> Draft:
         meta |= {key: value for key, value in answered.items() if value}
     if decided.repeats is not None:
         meta["repeats"] = decided.repeats
-    return facts.gate.log.draft(
-        "decision", content or None, outcome=decided.outcome, meta=meta, **call.links
-    )
+    return facts.links.draft("decision", content or None, meta, decided.outcome)
 
 
 def request(facts: Facts, decided: Decision) -> Draft:
     """It shows the redacted arguments in every capture mode. `Waiter.file` flags what it hides."""
     call, trail = facts.call, facts.gate.log
-    capture, args, meta = trail.capture.full(), dict(call.args), _meta(facts, decided)
-    return trail.draft(
-        "approval.request", args, meta=meta, capture=capture, outcome="approve", **call.links
-    )
+    links = trail.links(**call.links, capture=trail.capture.full())
+    return links.draft("approval.request", dict(call.args), _meta(facts, decided), "approve")
 
 
 def _meta(facts: Facts, decided: Decision) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from sealtrail.gate.base import BaseGate
 from sealtrail.gate.call import Call

@@ -1,5 +1,6 @@
 """The sealed log: one append path, queries, verification and keys."""
 
+from sealtrail.trail.links import Links
 from sealtrail.trail.provenance import Provenance
 from sealtrail.trail.record import Draft, Record, new_id
 from sealtrail.trail.snapshot import Snapshot
@@ -10,6 +11,7 @@ from sealtrail.trail.verdict import Problem, Verdict
 
 __all__ = [
     "Draft",
+    "Links",
     "PendingState",
     "Problem",
     "Provenance",

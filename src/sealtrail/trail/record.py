@@ -6,7 +6,6 @@ import os
 import struct
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 from hashlib import sha256
@@ -69,8 +68,7 @@ def without_content(row: Row) -> Row:
     return (*row[:SALT], b"", b"")
 
 
-@dataclass(slots=True, eq=False)
-class Draft:
+class Draft(msgspec.Struct, eq=False, gc=False):
     """A record that is captured but has no place in the trail yet."""
 
     time: int

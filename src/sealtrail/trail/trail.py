@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from types import EllipsisType, TracebackType
 from typing import Any, TypeVar
-
-import msgspec
 
 from sealtrail.capture import Capture
 from sealtrail.errors import BadInput, SealtrailError, add_note
@@ -17,10 +14,11 @@ from sealtrail.trail import erasure, erasure_scopes, lifetime, succession
 from sealtrail.trail.jobs import Job, TaskJob, ThreadJob
 from sealtrail.trail.keys import parse_signer, parse_verifiers
 from sealtrail.trail.kinds import require_users_own
+from sealtrail.trail.links import Links, clean_meta
 from sealtrail.trail.provenance import Provenance
 from sealtrail.trail.query import Moment
 from sealtrail.trail.reading import Keys, TrailReader
-from sealtrail.trail.record import Draft, Record, new_salt
+from sealtrail.trail.record import Draft, Record
 from sealtrail.trail.run import BaseRun, current_runs
 from sealtrail.trail.scan import Progress
 from sealtrail.trail.transaction import Transaction
@@ -134,33 +132,36 @@ class Trail(TrailReader):
             raise BadInput(f"A record's kind is a text such as 'document', not {kind!r:.60}.")
         if about is not None and (type(about) is not int or not 0 <= about < 2**62):
             raise BadInput(f"`about` is the index of a record, not {about!r:.60}.")
+        links = self.links(name, actor, run, task, call, capture)
+        capture = links.capture
+        if outcome is not None:
+            outcome = capture.identifier(outcome if isinstance(outcome, str) else str(outcome))
+        about = -1 if about is None else about
+        draft = links.draft(capture.identifier(kind), content, {}, outcome or "", provenance, about)
+        if meta:
+            draft.meta = clean_meta(meta, capture) | draft.meta
+        return draft
+
+    def links(
+        self,
+        name: str | None,
+        actor: str | None,
+        run: Run | str | EllipsisType | None,
+        task: str | None,
+        call: str | None,
+        capture: Capture | None = None,
+    ) -> Links:
+        """Capture these once, to draft several records with."""
         capture = capture or self.capture
-        label, identifier = capture.label, capture.identifier
         if run is ...:
             run = self.current_run
-        salt = body = b""
-        status = ""
-        if content is not None or provenance is not None:
-            salt = new_salt()
-            body = capture.body(content, salt)
-            if provenance is not None:
-                body, status = _with_provenance(body, provenance, capture)
-        return Draft(
-            time.time_ns() // 1000,
-            identifier(kind),
-            "" if run is None else run.id if isinstance(run, Run) else identifier(str(run)),
-            "" if task is None else identifier(str(task)),
-            "" if call is None else identifier(str(call)),
-            -1 if about is None else about,
-            "" if actor is None else label(str(actor)),
-            "" if name is None else label(str(name)),
-            ""
-            if outcome is None
-            else identifier(outcome if isinstance(outcome, str) else str(outcome)),
-            status,
-            _permanent(meta, capture) if meta or capture.redactor_id else {},
-            salt,
-            body,
+        return Links(
+            capture,
+            "" if run is None else run.id if isinstance(run, Run) else capture.identifier(str(run)),
+            "" if task is None else capture.identifier(str(task)),
+            "" if call is None else capture.identifier(str(call)),
+            "" if actor is None else capture.label(str(actor)),
+            "" if name is None else capture.label(str(name)),
         )
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
@@ -366,24 +367,3 @@ class Trail(TrailReader):
 
     def __repr__(self) -> str:
         return f"Trail({self.location!r})"
-
-
-def _permanent(meta: Mapping[str, Any] | None, capture: Capture) -> dict[str, Any]:
-    if meta is not None and type(meta) is not dict and not isinstance(meta, Mapping):
-        raise BadInput(f"`meta` is a dict, not a {type(meta).__name__}.")
-    cleaned = capture.clean(meta) if meta else {}
-    fields: dict[str, Any] = cleaned if isinstance(cleaned, dict) else {"meta": cleaned}
-    return {**fields, "redactor_id": capture.redactor_id} if capture.redactor_id else fields
-
-
-def _with_provenance(body: bytes, provenance: Provenance, capture: Capture) -> tuple[bytes, str]:
-    """Provenance can name a person, so it goes where erasure reaches."""
-    if not isinstance(provenance, Provenance):
-        raise BadInput(f"`provenance` is a Provenance, not a {type(provenance).__name__}.")
-    if (status := provenance.status) == "missing":
-        return body, ""
-    if provenance.inferred and capture.mode != "full":  # It was taken from content.
-        stated = {"inferred": True}
-    else:
-        stated = capture.clean(provenance.to_dict(), max_bytes=16 * 1024)
-    return b'%b,"provenance":%b}' % (body[:-1], msgspec.json.encode(stated)), status

@@ -46,6 +46,7 @@ class _Described(Facts):
         memory: Any = gate.log
         self.now = memory.now = microseconds(known.when) if isinstance(known.when, datetime) else 0
         self.known, self.state, self.approves = known, memory.state, known.runs
+        self.stops = {}
 
     def context(self, policy: Policy) -> dict[str, Any]:
         return super().context(policy) | dict(self.known.context)
