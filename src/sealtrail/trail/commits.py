@@ -47,6 +47,7 @@ class CommitQueue:
         self._waiting: deque[Item] = deque()
         self._taken: list[Item] = []
         self._dozing: deque[ThreadJob] = deque()
+        self._woken: ThreadJob | None = None
         self._tasks: deque[TaskJob] = deque()
         self._gathering: AbstractEventLoop | None = None
         self._bytes = 0
@@ -69,15 +70,22 @@ class CommitQueue:
         try:
             self._waiting.append(job)
             # The lock is unfair: a thread that waits on it may miss many commits after its own.
-            while (self._claimed or self._leader) and not job.done:
+            while self._is_busy_for(job):
                 job.bell = SimpleQueue()
                 self._dozing.append(job)
-                if not (self._claimed or self._leader) or job.done or not job.doze():
+                if not (self._is_busy_for(job) and job.doze()):
                     break
             if not job.done:
                 self._lead_for(job)
         finally:
             job.withdrawn = True  # If the caller was interrupted, nobody else starts its work.
+            if self._woken is job:
+                self._wake_next()
+
+    def _is_busy_for(self, job: ThreadJob) -> bool:
+        """Whether another thread will either commit `job` or wake it."""
+        woken = self._woken
+        return bool(self._claimed or self._leader or (woken and woken is not job)) and not job.done
 
     def submit(self, job: TaskJob, loop: AbstractEventLoop) -> None:
         """Have `job` committed in the background, with those of every task that is ready now."""
@@ -140,8 +148,8 @@ class CommitQueue:
         finally:
             # Only now, or those that are woken could come back while the lock is still held.
             self._claimed = False
-            if self._dozing:
-                self._wake_threads()
+            if self._dozing or self._woken:
+                self._wake_next()
 
     def _lead(self) -> None:
         try:
@@ -165,14 +173,19 @@ class CommitQueue:
             if self._tasks:
                 self._wake_tasks()
 
-    def _wake_threads(self) -> None:
-        """Those that are done, and one to lead the next commit."""
+    def _wake_next(self) -> None:
+        """Wake one thread, which wakes the next. The first that is not done leads a commit.
+
+        Woken together, they would fight for the interpreter, and commits would be half as full.
+        """
+        self._woken = None
         with suppress(IndexError):
-            while True:
-                job = self._dozing.popleft()
+            while self._dozing:
+                job = self._woken = self._dozing.popleft()
                 job.bell.put(None)
-                if not (job.done or job.withdrawn):
-                    break
+                if not job.withdrawn:
+                    return
+                self._woken = None
 
     def _wake_tasks(self) -> None:
         jobs = [self._tasks.popleft() for _ in range(len(self._tasks))]
