@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from sealtrail import Capture, Denied, Trail
 from sealtrail.cli import build
-from sealtrail.gate import ApprovalPending, Call
+from sealtrail.gate import ApprovalPending, Call, pending
 
 BY, CUSTOMER, NAME, SECRET = "ann@example.com", "cy@example.org", "Quillfeather", "hunter2hunter2"
 SAID = f"Mr {NAME} wrote from {CUSTOMER}, with password={SECRET}"
@@ -67,3 +67,17 @@ def test_erasing_a_person_reaches_every_reason(path, personal):
         assert trail.erase(text=CUSTOMER).permanent == {}
         assert trail.verify().intact
     assert [each in stored(path) for each in (CUSTOMER, SECRET, NAME)] == [0, 0, 0]
+
+
+def test_only_those_who_hold_the_key_see_who_has_approved_so_far(path, monkeypatch, tmp_path):
+    with Trail(path, Capture(personal=True)) as trail, pytest.raises(ApprovalPending) as waiting:
+        gate_with(trail, f'@quorum("2") {APPROVE}').admit(
+            Call("tool", "a", "b", key="k"), wait=False
+        )
+    command("approvals", "approve", path, waiting.value.request.id, "--by", BY)
+    assert BY not in stored(path)
+    with Trail(path) as trail:
+        assert pending(trail)[0].approvals[0].by == BY
+    monkeypatch.setenv("SEALTRAIL_HOME", str(tmp_path / "auditor"))
+    with Trail(path) as trail:
+        assert pending(trail)[0].approvals[0].by.startswith("[EMAIL:")

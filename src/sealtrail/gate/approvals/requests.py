@@ -13,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from sealtrail.capture import MARK, PSEUDONYM, plain
+from sealtrail.capture import MARK, PSEUDONYM, Capture, plain
 from sealtrail.errors import BadInput, KeyProblem, SealtrailError
 from sealtrail.gate.approvals import states
 from sealtrail.gate.approvals.cipher import Cipher
@@ -147,15 +147,14 @@ def find(trail: Trail, request_id: str) -> Request:
 def with_details(trail: Trail, requests: list[Request]) -> list[Request]:
     """The requests as their approvers see them. Without the signing key, they stay as they are."""
     texts = [each._stored.details if each._stored else "" for each in requests]
-    if not any(texts):
+    if not any(texts) and not any(a.real_name for each in requests for a in each.approvals):
         return requests
     try:
         cipher = Cipher(trail)
     except KeyProblem:
         return requests
-    return [
-        _detailed(each, cipher.decrypt(text)) for each, text in zip(requests, texts, strict=True)
-    ]
+    pairs = zip(requests, texts, strict=True)
+    return [_detailed(_with_real_names(each, cipher), cipher.decrypt(text)) for each, text in pairs]
 
 
 def answer(
@@ -206,7 +205,8 @@ def answer(
 
     if (row := trail.transact(seal)) is None:
         raise _not_pending(trail, request.id)
-    return dataclasses.replace(request, approvals=row.approvals, _stored=row)
+    request = dataclasses.replace(request, approvals=row.approvals, _stored=row)
+    return with_details(trail, [request])[0]
 
 
 def still_waits(request_id: str) -> str:
@@ -250,6 +250,11 @@ def _find(trail: Trail, request_id: str) -> tuple[Request, Record]:
         raise _not_pending(trail, request_id)
     _require_open(row, now)
     return with_details(trail, [request_of(record, row)])[0], record
+
+
+def _with_real_names(request: Request, cipher: Cipher) -> Request:
+    approvals = (replace(each, **cipher.decrypt(each.real_name)) for each in request.approvals)
+    return dataclasses.replace(request, approvals=tuple(approvals))
 
 
 def _detailed(request: Request, details: dict[str, Any]) -> Request:
@@ -309,6 +314,9 @@ def _approve(
     """An edit goes back to the waiting call at once, which asks anew if others must approve."""
     complete = not unmet(row.needs, (*row.approvals, approval))
     by = trail.capture.label(approval.by)
+    if PSEUDONYM.search(by) and by != approval.by:
+        real_name = Cipher(trail).encrypt({"by": Capture().label(approval.by)})
+        approval = replace(approval, real_name=real_name)
     meta = {"by": by, "roles": approval.roles, "via": via, "edited": edits}
     index = states.seal_answer(
         trail, tx, row, "approved" if complete else "partial", content, **meta

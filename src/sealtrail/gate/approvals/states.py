@@ -58,6 +58,7 @@ class Approval(msgspec.Struct, frozen=True):
     roles: tuple[str, ...] = ()
     index: int | None = None  # Of its record.
     person: str = ""  # Digests of who it was, as `by` may be redacted.
+    real_name: str = ""  # Encrypted, where `by` is a pseudonym: for the other approvers.
 
 
 class StoredRequest(msgspec.Struct, frozen=True, omit_defaults=True):
