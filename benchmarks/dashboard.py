@@ -37,7 +37,7 @@ class Receiver(BaseHTTPRequestHandler):
 
 
 def write_run(trail, records):
-    """One task, whose tokens every page of the run must add up."""
+    """One task, which every page of the run shows with its tokens."""
     with trail.run("long") as run:
         trail.log("task.start", task="t")
         for number in range(records // 3):
@@ -53,6 +53,8 @@ def measure(trail, receiver):
     pages = {
         f"a run of {size:,} records": f"/runs/{write_run(trail, size)}" for size in RUN_RECORDS
     }
+    longest = list(pages)[-1]
+    pages[f"{longest}, with every model call counted"] = f"{pages[longest]}?count=all"
     for number in range(WAITING):
         with suppress(ApprovalPending):
             gate.admit(Call("tool", "Billing", "pay", {"n": number}, key=str(number)), wait=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -32,6 +34,7 @@ _MODULE_OF = {
     "checkpoint": "verify",
     "restore": "keys",
 }
+_OBJECTS_PER_COLLECTION = 10_000
 
 
 def _version(wanted: bool) -> None:
@@ -84,6 +87,9 @@ def build(wanted: str = "") -> typer.Typer:
 
 
 def main() -> None:
+    # Modules make no garbage, yet by default they are searched as they load, and again at the exit.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # What the locale lacks is spelled out.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -168,6 +168,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # Folding constants takes longer than the report takes to draw them.
     )
     environment.filters.update(
         absence=words.absence,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 
 from sealtrail.proof.merkle import Frontier
 from sealtrail.trail import Record, Snapshot
@@ -15,15 +15,17 @@ def _parts(value: object) -> Iterator[object]:
     stack = [value]
     while stack:
         part = stack.pop()
+        if part is None or type(part) in (str, int, bool):
+            continue
         if isinstance(part, dict):
             stack += part.values()
         elif isinstance(part, list | tuple):
             stack += part
         elif isinstance(part, Record):
             yield part
-        elif not isinstance(part, str | int | None) and is_dataclass(part):
+        elif is_dataclass(part):
             yield part
-            stack += (getattr(part, field.name) for field in fields(part))
+            stack += [getattr(part, name) for name in part.__dataclass_fields__]
 
 
 def records_in(views: object) -> list[Record]:
