@@ -32,7 +32,8 @@ _WORD = re.compile(rf"[^{_BREAKS}]+")
 _QUOTED = re.compile(r"""'([^'\n]{1,4096})'|"([^"\n]{1,4096})\"""")
 _DATABASE = re.compile(r"""postgres(?:ql)?://[^\s'"]{1,4096}""")
 _QUOTING = str.maketrans("", "", "'\"\\")
-_is_pattern = re.compile(r"(?=.*?[*?\[])(?=.*?[./].)(?=.*?\w\w)").match
+_is_pattern = re.compile(r"(?=[^*?\[\n]*[*?\[])(?=.*?[./].)(?=.*?\w\w)").match
+_FROM_SIGN = re.compile(r"[/~*?\[]\S*")
 _has_sign = re.compile(r"[/~*?\[]").search
 
 
@@ -202,7 +203,12 @@ def _words(texts: list[str], joined: str, names: frozenset[str]) -> list[str]:
 
 
 def _words_with_signs(text: str) -> list[str]:
-    chunks = [c for c in text.split() if "/" in c or "~" in c or "*" in c or "?" in c or "[" in c]
+    """Looking for the signs first spares a look at each word of prose."""
+    chunks, done = [], 0
+    for found in _FROM_SIGN.finditer(text):
+        start = max(text.rfind(" ", done, found.start()), done)
+        done = found.end()
+        chunks.append(text[start:done])
     return list(filter(_has_sign, _WORD.findall(" ".join(chunks))))
 
 
@@ -211,16 +217,25 @@ def _expanded(text: str) -> str:
 
 
 def _texts_in(value: object) -> list[str]:
-    texts, ahead, seen = [], [value], {}
+    texts: list[str] = []
+    ahead: list[Any] = [value]
+    seen: dict[int, object] = {}
     while ahead:
         value = ahead.pop()
-        if isinstance(value, str):
+        if (kind := type(value)) is str:
+            texts.append(value)
+        elif kind in _SCALARS or id(value) in seen:
+            continue
+        elif kind is dict or kind is list:
+            seen[id(value)] = value
+            ahead += [*value.values(), *value] if kind is dict else value
+        elif isinstance(value, str):
             texts.append(str.__str__(value))
         elif isinstance(value, os.PathLike) or (
             isinstance(value, bytes) and len(value) <= _LONGEST_PATH
         ):
             texts.append(os.fsdecode(value))
-        elif type(value) not in _SCALARS and id(value) not in seen:
+        else:
             seen[id(value)] = value
             if (fields := fields_of(value)) is not None:
                 ahead += [*fields.values(), *fields]
