@@ -34,6 +34,7 @@ from sealtrail import Denied, Gate
 from sealtrail.errors import BadInput, RecordingFailed, StorageError
 from sealtrail.gate import mark, stop
 from sealtrail.langgraph import instrument
+from sealtrail.trail.links import Links
 
 
 def started(trail):
@@ -207,21 +208,21 @@ def test_a_halt_is_not_retried_handled_or_outlived(trail, refund, paid, run):
     assert kinds(trail).count("task.start") == kinds(trail).count("run.error") == 2
 
 
-def fail_on(trail, monkeypatch, kind):
-    draft = trail.draft
+def fail_on(monkeypatch, kind):
+    draft = Links.draft
 
-    def failing(drafted, *args, **fields):
+    def failing(links, drafted, *args, **fields):
         if drafted == kind:
             raise StorageError("The disk is full.")
-        return draft(drafted, *args, **fields)
+        return draft(links, drafted, *args, **fields)
 
-    monkeypatch.setattr(trail, "draft", failing)
+    monkeypatch.setattr(Links, "draft", failing)
 
 
 @pytest.mark.parametrize("kind", SWALLOWERS)
 def test_nothing_swallows_a_failure_of_the_trail(trail, refund, paid, monkeypatch, kind):
     graph = instrument(SWALLOWERS[kind]([refund], refunds(1), refunds(2)), trail)
-    fail_on(trail, monkeypatch, "tool.start")
+    fail_on(monkeypatch, "tool.start")
     with pytest.raises(StorageError, match="disk is full"):
         graph.invoke(ASK)
     assert paid == []
@@ -232,7 +233,7 @@ def test_work_that_could_not_be_recorded_keeps_its_result(trail, refund, monkeyp
         return {"out": refund.invoke({"amount": 5})}
 
     graph = instrument(chain(pay), trail)
-    fail_on(trail, monkeypatch, "tool.end")
+    fail_on(monkeypatch, "tool.end")
     with pytest.raises(RecordingFailed) as failed:
         run(graph, {})
     assert failed.value.output == {"out": "refunded 5"}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
-from time import time_ns
 from typing import Any
 
 import msgspec
@@ -45,7 +45,7 @@ class Links(msgspec.Struct, gc=False):
         if capture.redactor_id:
             meta = {**meta, "redactor_id": capture.redactor_id}
         return Draft(
-            time_ns() // 1000,
+            time.time_ns() // 1000,
             kind,
             self.run,
             self.task,
