@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -44,6 +45,31 @@ def test_a_thread_that_loses_its_turn_to_lead_does_not_wait_on_the_lock():
     with ThreadPoolExecutor(1) as pool:
         queue.run(leader := ThreadJob(None))
     assert leader.result == "sealed"
+
+
+def test_once_a_thread_is_slow_to_wake_the_rest_do_not_wait_for_one_another():
+    """Beside a thread that computes, each would wait its own switch interval."""
+    dozes, rest = SimpleQueue(), threading.Barrier(3, timeout=10)
+
+    class Follower(ThreadJob):
+        def doze(self):
+            dozes.put(None)
+            self.bell.get(timeout=30)
+            self.work()
+            return True
+
+    def commit(items):
+        for wake in (lambda: sleep(2 * sys.getswitchinterval()), *[rest.wait] * 3):
+            calls.append(pool.submit(queue.run, Follower(wake)))
+            dozes.get(timeout=30)
+        queue.take_waiting()
+        for item in items:
+            item.done = True
+
+    queue, calls = CommitQueue(commit), []
+    with ThreadPoolExecutor(4) as pool:
+        queue.run(ThreadJob(None))
+    assert [call.exception() for call in calls] == [None] * 4
 
 
 def test_work_that_another_thread_commits_keeps_its_callers_context(trail):

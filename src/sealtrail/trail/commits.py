@@ -6,12 +6,14 @@ thread to lend, so one background thread leads for them, and lives while there i
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import repeat
 from queue import Empty, SimpleQueue
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from sealtrail.errors import BadInput, SealtrailError
@@ -48,6 +50,7 @@ class CommitQueue:
         self._taken: list[Item] = []
         self._dozing: deque[ThreadJob] = deque()
         self._woken: ThreadJob | None = None
+        self._woken_at = 0.0
         self._tasks: deque[TaskJob] = deque()
         self._gathering: AbstractEventLoop | None = None
         self._bytes = 0
@@ -80,7 +83,7 @@ class CommitQueue:
         finally:
             job.withdrawn = True  # If the caller was interrupted, nobody else starts its work.
             if self._woken is job:
-                self._wake_next()
+                self._wake_next(together=monotonic() - self._woken_at > sys.getswitchinterval())
 
     def _is_busy_for(self, job: ThreadJob) -> bool:
         """Whether another thread will either commit `job` or wake it."""
@@ -173,17 +176,19 @@ class CommitQueue:
             if self._tasks:
                 self._wake_tasks()
 
-    def _wake_next(self) -> None:
+    def _wake_next(self, *, together: bool = False) -> None:
         """Wake one thread, which wakes the next. The first that is not done leads a commit.
 
         Woken together, they would fight for the interpreter, and commits would be half as full.
+        But beside a thread that computes, each in turn would wait a whole switch interval for it.
+        Once one has, the rest that are done are woken `together`.
         """
-        self._woken = None
+        self._woken, self._woken_at = None, monotonic()
         with suppress(IndexError):
             while self._dozing:
                 job = self._woken = self._dozing.popleft()
                 job.bell.put(None)
-                if not job.withdrawn:
+                if not (job.withdrawn or (together and job.done)):
                     return
                 self._woken = None
 
