@@ -1,12 +1,15 @@
 """What people type when they answer, stop, publish or annotate, and what erasure leaves of it."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from support.gating import ALLOW, APPROVE, gate_with
 from typer.testing import CliRunner
 
 from sealtrail import Capture, Denied, Trail
 from sealtrail.cli import build
-from sealtrail.gate import ApprovalPending, Call, pending
+from sealtrail.gate import ApprovalPending, Call, pending, stops
 
 BY, CUSTOMER, NAME, SECRET = "ann@example.com", "cy@example.org", "Quillfeather", "hunter2hunter2"
 SAID = f"Mr {NAME} wrote from {CUSTOMER}, with password={SECRET}"
@@ -67,6 +70,18 @@ def test_erasing_a_person_reaches_every_reason(path, personal):
         assert trail.erase(text=CUSTOMER).permanent == {}
         assert trail.verify().intact
     assert [each in stored(path) for each in (CUSTOMER, SECRET, NAME)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("meta", ["'{'", "'[1]'", "x'00ff'"])
+def test_a_damaged_record_does_not_keep_anyone_from_stopping_the_agents(path, meta):
+    with Trail(path, Capture(personal=True)) as trail:
+        for kind in ["common"] * 50 + ["rare"] * 40:
+            trail.log(kind, wait=False)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(f"UPDATE records SET meta = {meta} WHERE idx = 49")
+    command("stop", path, "--by", BY)
+    with Trail(path) as trail:
+        assert stops(trail)[0].by.startswith("[EMAIL:")
 
 
 def test_only_those_who_hold_the_key_see_who_has_approved_so_far(path, monkeypatch, tmp_path):

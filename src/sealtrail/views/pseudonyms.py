@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from sealtrail.capture import Capture
+from sealtrail.errors import StorageError, Tampered
 from sealtrail.trail import Trail
 from sealtrail.views.model import word
 
@@ -17,10 +21,19 @@ def follow_pseudonyms(trail: Trail) -> None:
     if trail.capture.redactor_id:
         return
     personal = Capture(personal=True)
-    # The newest record may be a witness's, or another command's, so read that of each kind.
-    commonest = sorted(trail.totals(), key=lambda total: -total.records)
+    if any(each == personal.redactor_id for each in _redactors(trail)):
+        trail.capture = personal.keyed(trail.keyed_digest)
+
+
+def _redactors(trail: Trail) -> Iterator[str]:
+    """Those of the newest record of each kind, as the very newest may be a witness's.
+
+    What cannot be read is passed over: damage must not keep anyone from stopping the agents.
+    """
+    commonest = []
+    with suppress(StorageError, Tampered):
+        commonest = sorted(trail.totals(), key=lambda total: -total.records)
     for kind in list(dict.fromkeys(total.kind for total in commonest))[:_KINDS_READ]:
-        for record in trail.query(kind, limit=1, newest_first=True):
-            if personal.redactor_id in (word(record.meta, "redactor_id") or "").split("+"):
-                trail.capture = personal.keyed(trail.keyed_digest)
-                return
+        with suppress(StorageError, Tampered):
+            for record in trail.query(kind, limit=1, newest_first=True):
+                yield from (word(record.meta, "redactor_id") or "").split("+")
