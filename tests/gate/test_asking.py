@@ -12,6 +12,7 @@ import pytest
 from support.command import python, start_python
 from support.gating import APPROVE, aside, gate_with, payer, requests, until
 
+from sealtrail import Capture, Trail
 from sealtrail.gate import answer
 
 PROMPTED = r"""
@@ -145,6 +146,18 @@ def test_the_webhook_announces_without_content_and_never_holds_the_call(trail, h
         until(lambda: f"did not take request {post['id']}: " in caplog.text)
         assert f"HTTP status {reply}" in caplog.text
         assert url not in caplog.text
+
+
+def test_the_webhook_is_not_told_the_name_behind_an_approvers_pseudonym(path, hook):
+    url, posts = hook
+    with Trail(path, Capture(personal=True)) as trail:
+        gate = gate_with(trail, f'@quorum("2") {APPROVE}', webhook=f"{url}/200")
+        call = aside(payer(gate), 5)
+        answer(trail, posts.get(timeout=60)["id"], True, by="ann@example.com", args={"amount": 4})
+        post = posts.get(timeout=60)
+        answer(trail, post["id"], True, by="bob@example.com")
+        assert call.result(60) == "paid 4"
+    assert post["approvals"][0]["by"].startswith("[EMAIL:")
 
 
 def test_the_webhook_is_told_by_a_process_that_pauses_and_exits(path, hook):

@@ -22,7 +22,8 @@ from support.graphs import (
     tool_loop,
 )
 
-from sealtrail.gate import Answer
+from sealtrail import Capture, Trail
+from sealtrail.gate import Answer, answer
 from sealtrail.langgraph import instrument
 
 TOLD = "An approver changed the arguments"
@@ -50,7 +51,7 @@ def test_an_answer_that_does_not_count_says_why(trail, build, refund, paid, run,
     first = waiting(run(graph, ASK, THREAD))
     assert (first["needs"], first["refused"]) == ([{"role": "finance", "quorum": 2}], None)
 
-    for answer, why in [
+    for resume, why in [
         (yes("Al", roles=["sales"]), "needs the role finance"),
         (Command(resume=False), "needs the role finance"),
         (yes("Cy"), "made this request"),
@@ -60,13 +61,22 @@ def test_an_answer_that_does_not_count_says_why(trail, build, refund, paid, run,
         (yes("Al"), None),
         (yes("al"), "already"),
     ]:
-        request = waiting(run(graph, answer, THREAD))
+        request = waiting(run(graph, resume, THREAD))
         assert (request["id"], paid) == (first["id"], [])
         assert why in request["refused"] if why else request["refused"] is None
     assert [each["by"] for each in request["approvals"]] == ["Al"]
 
     state = run(graph, Command(resume=Answer(True, "Bo", roles=["finance"])), THREAD)
     assert (paid, replies(state)) == ([900], ["refunded 900"])
+
+
+def test_the_checkpointer_is_not_given_the_name_behind_a_pseudonym(path, build, refund, run, saver):
+    graph = build([refund], refunds(900), checkpointer=saver)
+    with Trail(path, Capture(personal=True)) as trail:
+        request = waiting(run(instrument(graph, trail, policy(TWO_OF_FINANCE)), ASK, THREAD))
+        answer(trail, request["id"], True, by=ADDRESS, roles=["finance"])
+        [approval] = waiting(run(graph, None, THREAD))["approvals"]
+    assert approval["by"].startswith("[EMAIL:")
 
 
 def test_an_edit_makes_earlier_approvals_lapse(trail, build, refund, paid, run, saver):

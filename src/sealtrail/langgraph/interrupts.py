@@ -16,6 +16,7 @@ from langgraph._internal._constants import INTERRUPT, NULL_TASK_ID, RESUME
 from langgraph.types import Command, Interrupt
 
 from sealtrail.gate import Answer, Request
+from sealtrail.gate.approvals.requests import without_real_names
 from sealtrail.langgraph.states import is_addressed
 
 TYPE = "sealtrail.approval"
@@ -31,7 +32,8 @@ def interrupt_id(request_id: object) -> str:
 
 def interrupt_for(request: Request, refused: str | None = None) -> Interrupt[Any]:
     """`refused` says why the last answer did not count."""
-    fields = {k: list(v) if isinstance(v, tuple) else v for k, v in request.to_dict().items()}
+    shown = without_real_names(request).to_dict()  # The checkpointer keeps it.
+    fields = {k: list(v) if isinstance(v, tuple) else v for k, v in shown.items()}
     return Interrupt({"type": TYPE, **fields, "refused": refused}, interrupt_id(request.id))
 
 

@@ -157,6 +157,12 @@ def with_details(trail: Trail, requests: list[Request]) -> list[Request]:
     return [_detailed(_with_real_names(each, cipher), cipher.decrypt(text)) for each, text in pairs]
 
 
+def without_real_names(request: Request) -> Request:
+    """With approvers named as on the trail, for a copy that outlasts the request."""
+    assert request._stored
+    return dataclasses.replace(request, approvals=request._stored.approvals)
+
+
 def answer(
     trail: Trail,
     request_id: str,

@@ -8,7 +8,7 @@ import logging
 import threading
 
 from sealtrail.errors import BadInput
-from sealtrail.gate.approvals.requests import Request
+from sealtrail.gate.approvals.requests import Request, without_real_names
 from sealtrail.outbound import PostFailed, http_address, post
 from sealtrail.text import chat_code
 
@@ -30,7 +30,7 @@ def announce(url: str, request: Request) -> None:
 
 
 def _post(url: str, request: Request) -> None:
-    body = request.to_dict()
+    body = without_real_names(request).to_dict()
     del body["args"], body["context"], body["left_out"]
     asks = f"{chat_code(request.actor)} asks to run {chat_code(request.name)}"
     reason = html.escape(request.reason, quote=False)  # Chat services read <...> as a link.
