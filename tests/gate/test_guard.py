@@ -1,11 +1,13 @@
 import asyncio
 import functools
+import gc
 import inspect
+import weakref
 
 import pytest
 from support.gating import APPROVE, allowed, gate_with, kinds, limit, payer
 
-from sealtrail import Denied, Gate
+from sealtrail import Capture, Denied, Gate, Trail
 from sealtrail.errors import BadInput, RecordingFailed
 from sealtrail.gate import Call, usage
 
@@ -190,6 +192,30 @@ def test_a_guarded_function_inside_a_delegated_tool_is_bound_by_the_delegator(tr
     with gate.admit(Call("tool", "billing", "script", delegators=("intern",))).running():
         assert not allowed(pay, 1)
     assert allowed(pay, 1)
+
+
+def test_a_delegators_name_may_be_any_kind_of_text(trail):
+    class Name(str):
+        pass
+
+    gate = gate_with(trail)
+    assert gate.guard(payer(gate), actor=Name("lead"), name="delegate")(5) == "paid 5"
+    assert [each.meta.get("delegators") for each in trail.query("decision")] == [None, ["lead"]]
+
+
+def test_an_object_that_holds_its_redactor_and_a_permit_is_collected(path):
+    class Session:
+        def redact(self, data):
+            return data
+
+    session = Session()
+    with Trail(path, Capture(redactor=session.redact, redactor_id="own")) as trail:
+        session.permit = gate_with(trail).admit(Call("tool", "billing", "pay"))
+        session.permit.finish()
+    alive = weakref.ref(session)
+    del session, trail
+    gc.collect()
+    assert alive() is None
 
 
 def test_provenance_is_inferred_from_the_call(trail):

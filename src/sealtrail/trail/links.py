@@ -14,7 +14,7 @@ from sealtrail.trail.provenance import Provenance
 from sealtrail.trail.record import Draft, new_salt
 
 
-class Links(msgspec.Struct, gc=False):
+class Links(msgspec.Struct):
     """The fields that the records of one call share, as they are stored. See `Trail.links`."""
 
     capture: Capture
