@@ -196,6 +196,36 @@ def test_a_rule_that_would_miss_a_tool_in_a_namespace_is_refused(
             run(instrument(first, trail, rules))
 
 
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [
+            'forbid (principal == Agent::"clerk", action, resource == Tool::"crm.find");',
+            'forbid (principal == Agent::"intern", action, resource == Tool::"find");',
+        ],
+        [
+            "forbid (principal, action, resource) "
+            'when { resource in [Tool::"find", Tool::"crm.find"] };'
+        ],
+        [
+            '@exact forbid (principal, action, resource == Tool::"crm.find");',
+            '@exact forbid (principal, action, resource == Tool::"find");',
+        ],
+    ],
+)
+def test_one_policy_can_name_a_tool_that_two_agents_know_by_different_names(rules, run, trail):
+    for agent in (clerk("crm", "stock"), clerk("crm").clone(name="intern")):
+        run(instrument(agent, trail, policy(*rules)))
+        assert "denied" in agent.model.told[0]
+
+
+def test_a_rule_that_would_miss_a_delegates_tool_is_refused(run, trail):
+    rules = policy('forbid (principal == Agent::"triage", action, resource == Tool::"crm.find");')
+    first = Agent("triage", model=Scripted(call("transfer_to_clerk")), handoffs=[clerk("crm")])
+    with pytest.raises(PolicyError, match="Write find"):
+        run(instrument(first, trail, rules))
+
+
 def test_the_body_gets_the_very_arguments_that_were_judged(run, trail):
     class Line(BaseModel):
         amount: int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from agents import Agent, Handoff
@@ -23,7 +24,7 @@ def tool_name(tool: Any, agent: Any) -> str:
     return qualified if sum(each.name == name for each in others) > 1 else name
 
 
-def check_names(gate: BaseGate, agent: Agent[Any]) -> None:
+def check_names(gate: BaseGate, agent: Agent[Any], delegators: Sequence[str] = ()) -> None:
     """Refuse a rule that calls a tool in a namespace by the name that it does not go by."""
     if not (gate.enforces and (policy := gate.policy)):
         return
@@ -34,14 +35,26 @@ def check_names(gate: BaseGate, agent: Agent[Any]) -> None:
         wrong = tool.name if real == qualified else qualified
         if any(tool_name(each, agent) == wrong for each in agent.tools):
             continue
-        # As an entity, a source or a field of one, or an earlier call.
-        naming = re.compile(rf'"{re.escape(wrong)}[".]|earlier(\.|\s+has\s+){re.escape(wrong)}\b')
-        if rule := next((each for each in policy.rules if naming.search(each.condition)), None):
-            raise PolicyError(
-                f"The rule {rule.id} names {wrong}, and would never apply to the tool {real} of "
-                f"{name_of(agent)}. Write {real}: a tool's name has its namespace only where the "
-                "agent has another tool of that name."
-            )
+        # A rule that has one of these too is written for agents of both sorts.
+        rights = [tool_name(each, agent) for each in agent.tools if each.name == tool.name]
+        for clause in policy.clauses:
+            rule, text = clause.rule, clause.rule.condition
+            if clause.scope.actor not in (None, name_of(agent), *delegators):
+                # That is another agent's tool. An earlier call may still be this one's.
+                text = text.replace(f'Tool::"{wrong}"', "")
+            if _names(text, [wrong]) and not (rule.exact or _names(text, rights)):
+                raise PolicyError(
+                    f"The rule {rule.id} names {wrong}, and would never apply to the tool {real} "
+                    f"of {name_of(agent)}. Write {real}, or add @exact to the rule if it means "
+                    "another tool. A tool's name has its namespace only where the agent has "
+                    "another tool of that name."
+                )
+
+
+def _names(text: str, tools: Sequence[str]) -> bool:
+    """As an entity, a source or a field of one, or an earlier call."""
+    name = f"({'|'.join(map(re.escape, tools))})"
+    return bool(re.search(rf'"{name}[".]|earlier(\.|\s+has\s+){name}\b', text))
 
 
 def outline_of(first: Agent[Any]) -> dict[str, list[str]]:

@@ -44,8 +44,8 @@ def governed_run() -> AgentRun | None:
 
 async def _enter(current: AgentRun, agent: Agent[Any]) -> None:
     await current.enter(agent, name_of(agent), outline_of(agent))
-    for gate in current.context.gates:
-        check_names(gate, agent)
+    for frame in current.context.frames:
+        check_names(frame.gate, agent, frame.callers)
 
 
 @asynccontextmanager
