@@ -94,6 +94,11 @@ def test_links_paths_and_a_working_folder(gate, home):
     assert not allowed(tool, f"{home.name}/signing.key", str(home.parent))
 
 
+def test_a_name_is_found_whatever_follows_it(gate):
+    os.symlink("audit.db", "ΟΔΟΣ")  # In lower case, its last letter depends on what follows.
+    assert not allowed(tool_of(gate), "scp ΟΔΟΣ:backup")
+
+
 def test_a_trails_address_is_its_own_too(trail):
     assert not allowed(tool_of(gate_with(trail)), f"psql {trail.location}")
 

@@ -84,7 +84,7 @@ class OwnFiles:
             text = f"{text}\n{_expanded(text)}"
         if "'" in text or '"' in text or "\\" in text:
             text = text.replace("'", "").replace('"', "").replace("\\", "")
-        folded = text.lower()
+        folded = text.casefold()
         for name in self.names:
             if name in folded:
                 return True
@@ -112,7 +112,7 @@ class OwnFiles:
                 *map(os.path.basename, [*self._files, self._home]),
             ]
             settled = time.time_ns() - status.st_mtime_ns > _SETTLED
-            self.names, self._listed = frozenset(map(str.lower, names)), settled and version
+            self.names, self._listed = frozenset(map(str.casefold, names)), settled and version
 
     def _search(self, texts: list[str], joined: str) -> str | None:
         for url in set(_DATABASE.findall(joined)) if self._database else ():
@@ -124,7 +124,7 @@ class OwnFiles:
                 return self._what_is(path)
         folders, exists = [""], _Exists()
         for word in _words(texts, joined, self.names):
-            names = "/" in word or word.lower() in self.names
+            names = "/" in word or word.casefold() in self.names
             for folder in folders[:1] if os.path.isabs(word) else folders.copy():
                 path = os.path.join(folder, word)
                 if _is_pattern(word) and (what := self._matched_by(path)):
@@ -186,13 +186,13 @@ def _words(texts: list[str], joined: str, names: frozenset[str]) -> list[str]:
         forms.append(joined.translate(_QUOTING))
         found += [one or other for one, other in _QUOTED.findall(joined)]
     for form in forms:
-        folded = form.lower()
+        folded = form.casefold()
         has_name = any(name in folded for name in names)
         found += _WORD.findall(form) if has_name else _words_with_signs(form)
     words: dict[str, None] = {}
     for word in dict.fromkeys(found):
         bare = word.rstrip(".!?]}").lstrip("[{")
-        if (bare.lower() in names or _has_sign(bare)) and len(word) <= _LONGEST_PATH:
+        if (bare.casefold() in names or _has_sign(bare)) and len(word) <= _LONGEST_PATH:
             if word.startswith("///"):  # A URL's path, which some read as relative.
                 words[word[3:]] = None
             for form in (word, bare) if word.isprintable() else ():
