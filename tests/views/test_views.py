@@ -5,6 +5,7 @@ import time
 from itertools import islice
 
 import pytest
+from support.gating import APPROVE, gate_with
 from support.sample import POLICY, log_oddities, tamper, write_sample
 
 from sealtrail import Denied, Gate, Trail
@@ -156,6 +157,17 @@ def test_each_part_of_a_run_says_what_the_whole_says(path, limit, reach, monkeyp
                 assert outline(part).items() <= whole.items(), start
                 seen, start = seen | outline(part), part.next_start
             assert seen == whole
+
+
+def test_a_call_that_starts_where_the_search_ends_keeps_its_approval(path, monkeypatch):
+    with Trail(path) as trail:
+        gate = gate_with(trail, APPROVE, approver=lambda request: True)
+        with trail.run() as run:
+            gate.guard(lambda: [trail.log("note") for _ in range(4)], name="work")()
+        start, end = trail.query(("tool.start", "tool.end"))
+        monkeypatch.setattr("sealtrail.views.surroundings._FIRST_REACH", end.index - start.index)
+        part = run_tree(trail, run.id, start=end.index)
+    assert [node.type for _, node in part.walk()] == ["tool", "approval"]
 
 
 def write_nested_work(trail, chance, task=None, depth=0):

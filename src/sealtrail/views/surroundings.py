@@ -65,7 +65,7 @@ def _nearest_records(
         for record in _records_of(trail, run, wanted, start, None if is_last else end, span):
             for link in wanted.intersection(_own_link(record)):
                 found.setdefault(link, []).append(record)
-        whole = {link for link, records in found.items() if is_last or _is_whole(records, part)}
+        whole = {link for link, its in found.items() if is_last or _is_whole(its, part, start)}
         yield from (record for link in whole for record in found[link])
         wanted, reach = set() if is_last else wanted - whole, reach * 8
 
@@ -81,7 +81,7 @@ def _records_of(
         yield from (record for record in found if record.run == run)
 
 
-def _is_whole(records: list[Record], part: list[Record]) -> bool:
+def _is_whole(records: list[Record], part: list[Record], edge: int) -> bool:
     """Whether one call's or task's records need no others, such as a request that they cite."""
     asked = {word(each.meta, "request") for each in records if each.kind == "approval.request"}
     cited = {word(each.meta, name) for each in records for name in ("request", "replaces")}
@@ -89,7 +89,8 @@ def _is_whole(records: list[Record], part: list[Record]) -> bool:
         work.end if work.start else work.decision and is_final(work.decision)
         for work in pair(records)
     )
-    return ended and cited <= {*asked, None} and records[0].index <= part[-1].index
+    # A start at the `edge` of what was read may have its decision just beyond it.
+    return ended and cited <= {*asked, None} and edge < records[0].index <= part[-1].index
 
 
 def _own_link(record: Record) -> list[_Link]:
