@@ -75,10 +75,13 @@ def test_erasing_a_person_reaches_every_reason(path, personal):
 @pytest.mark.parametrize("meta", ["'{'", "'[1]'", "x'00ff'"])
 def test_a_damaged_record_does_not_keep_anyone_from_stopping_the_agents(path, meta):
     with Trail(path, Capture(personal=True)) as trail:
-        for kind in ["common"] * 50 + ["rare"] * 40:
-            trail.log(kind, wait=False)
+        for _ in range(90):
+            trail.log("note", wait=False)
+    with Trail(path) as trail:  # Only the damaged record tells of the pseudonyms.
+        for _ in range(40):
+            trail.log("later", wait=False)
     with closing(sqlite3.connect(path)) as db, db:
-        db.execute(f"UPDATE records SET meta = {meta} WHERE idx = 49")
+        db.execute(f"UPDATE records SET meta = {meta} WHERE idx = 89")
     command("stop", path, "--by", BY)
     with Trail(path) as trail:
         assert stops(trail)[0].by.startswith("[EMAIL:")

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
-
 from sealtrail.capture import Capture
-from sealtrail.errors import StorageError, Tampered
+from sealtrail.errors import Tampered
 from sealtrail.trail import Trail
 from sealtrail.views.model import word
 
@@ -21,19 +18,19 @@ def follow_pseudonyms(trail: Trail) -> None:
     if trail.capture.redactor_id:
         return
     personal = Capture(personal=True)
-    if any(each == personal.redactor_id for each in _redactors(trail)):
+    try:
+        is_used = _is_in_use(trail, personal)
+    except Tampered:  # Damage must not keep anyone from stopping the agents, nor give away a name.
+        is_used = True
+    if is_used:
         trail.capture = personal.keyed(trail.keyed_digest)
 
 
-def _redactors(trail: Trail) -> Iterator[str]:
-    """Those of the newest record of each kind, as the very newest may be a witness's.
-
-    What cannot be read is passed over: damage must not keep anyone from stopping the agents.
-    """
-    commonest = []
-    with suppress(StorageError, Tampered):
-        commonest = sorted(trail.totals(), key=lambda total: -total.records)
-    for kind in list(dict.fromkeys(total.kind for total in commonest))[:_KINDS_READ]:
-        with suppress(StorageError, Tampered):
-            for record in trail.query(kind, limit=1, newest_first=True):
-                yield from (word(record.meta, "redactor_id") or "").split("+")
+def _is_in_use(trail: Trail, capture: Capture) -> bool:
+    # The newest record may be a witness's, or another command's, so read that of each kind.
+    commonest = sorted(trail.totals(), key=lambda total: -total.records)
+    return any(
+        capture.redactor_id in (word(record.meta, "redactor_id") or "").split("+")
+        for kind in list(dict.fromkeys(total.kind for total in commonest))[:_KINDS_READ]
+        for record in trail.query(kind, limit=1, newest_first=True)
+    )
