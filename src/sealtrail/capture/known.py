@@ -115,4 +115,5 @@ def _secrets_among(inputs: object) -> Iterator[str]:
 
 def _is_harmless(name: str, value: str) -> bool:
     is_topic = names.EVERYDAY.fullmatch(name) and _PLAIN_WORD.fullmatch(value)
-    return bool(is_topic or _TRIVIAL.fullmatch(value.strip())) or not names.is_secret(name, value)
+    is_secret = names.is_secret(name, value[:512].encode(errors="replace"))
+    return bool(is_topic or _TRIVIAL.fullmatch(value.strip())) or not is_secret

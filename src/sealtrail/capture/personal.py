@@ -5,18 +5,18 @@ Each is reduced to one spelling before it is replaced, so that its pseudonyms li
 
 from __future__ import annotations
 
-import base64
 import ipaddress
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
+from itertools import product
 from typing import Any
 
 from sealtrail.capture.exact import unescapings
-from sealtrail.capture.rules.shapes import shape
+from sealtrail.capture.rules.matching import Rule, any_of, shape
 from sealtrail.capture.rules.structure import Changes
 from sealtrail.capture.rules.values import QUOTE, Span, compiled, replaced
-from sealtrail.capture.scanner import Scanner, any_of
+from sealtrail.capture.scanner import Scanner
 
 Digest = Callable[[bytes], str]
 """A keyed hash, in hexadecimal."""
@@ -29,11 +29,16 @@ _is_phone_name = re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|tele){_PHONE
 _LETTER = r"[A-Za-z0-9]|[\xc3-\xd4][\x80-\xbf]|\\+u0(?:0[c-fC-F]|[1-4][0-9a-fA-F])[0-9a-fA-F]"
 _START = r"(?:^|\\+[bfnrt]|\\+u[0-9a-fA-F]{4}|%[0-9A-F]{2}|[^A-Za-z0-9])"
 _BETWEEN_DIGITS = r"(?:[ ./()-]|\xc2\xa0)"
+# Ten bits at a time, since `base64.b32encode` costs more than the hash.
+_BASE32_PAIRS = [*map(bytes, product(b"abcdefghijklmnopqrstuvwxyz234567", repeat=2))]
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _FILE_TYPES = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".service")
 _IN_LONGER_NUMBER = compiled(r"(?<=\d[.-])|(?<=\b\d{4} )0")
 _NUMBER_GOES_ON = compiled(r"[.-]\d")
-_AFTER_VERSION = compiled(r"(?i)(?:version[\"':= ]*|==|[a-z]/)\Z")
+_PART_FOLLOWS = compiled(r"\.\d")
+_AFTER_VERSION = compiled(
+    "(?i)(?<===)|(?<=[a-z]/)|" + "|".join(f"(?<=version[\"':= ]{{{n}}})" for n in range(6))
+)
 _GROUP = compiled(r"\(0\)|[0-9A-Za-z]+")
 _DATE = compiled(r"\d\d?[./-]\d\d?[./-](?:19|20)\d\d\b")
 
@@ -42,7 +47,8 @@ def _email(text: bytes, start: int, end: int) -> _Found:
     address = text[start:end]
     if address.startswith(b"git@") or address.endswith(_FILE_TYPES):
         return None
-    spelled = unescapings(address.decode(errors="replace"))[-1]
+    spelled = address.decode(errors="replace")
+    spelled = unescapings(spelled)[-1] if "\\" in spelled else spelled
     spelled = spelled.replace("%40", "@").replace("%2B", "+")
     return start, end, b"EMAIL:" + spelled.casefold().encode(errors="replace")
 
@@ -149,9 +155,7 @@ def _iban_length(country: str) -> int:
 def _ip_address(text: bytes, start: int, end: int) -> _Found:
     if text.endswith(b".", 0, start) and _IN_LONGER_NUMBER.match(text, start):
         return None
-    if re.match(rb"\.\d", text[end : end + 2]) or _AFTER_VERSION.search(
-        text[max(start - 12, 0) : start]
-    ):
+    if _PART_FOLLOWS.match(text, end) or _AFTER_VERSION.match(text, start):
         return None
     if b"." in (value := text[start:end]):  # The pattern allows only one spelling of these.
         is_nobodys = value.startswith((b"127.", b"255.")) or value == b"0.0.0.0"
@@ -196,9 +200,9 @@ _RULES = (
 
 
 @cache
-def _triggers() -> Callable[[bytes], list[int] | None]:
+def _triggers() -> Callable[[bytes], Sequence[int] | None]:
     in_data = rf'{_PHONE_NAME}":"?[(\d]'
-    return any_of([*(rule.trigger.encode() for rule in _RULES), in_data.encode()])
+    return any_of([*_RULES, Rule(in_data)])
 
 
 def _found_in(text: bytes) -> list[Span]:
@@ -220,19 +224,23 @@ def _stand_in(span: Span, digest: Digest | None) -> bytes:
     kind = span[2].partition(b":")[0]
     if digest is None:
         return b"[%b]" % kind
-    keyed = bytes.fromhex(digest(b"pseudonym\n" + span[2]))
-    return b"[%b:%b]" % (kind, base64.b32encode(keyed[:10]).lower())
+    keyed = int(digest(b"pseudonym\n" + span[2])[:20], 16)
+    code = b"".join([_BASE32_PAIRS[keyed >> at & 1023] for at in range(70, -1, -10)])
+    return b"[%b:%b]" % (kind, code)
 
 
 def _besides(taken: list[Span], text: bytes, digest: Digest | None) -> Iterator[Span]:
     """Spans for the personal data that is not part of a secret, as in `password@host`."""
     secrets, done = sorted(taken, reverse=True), 0
+    stand_ins: dict[object, bytes] = {}  # A log names the same few people again and again.
     for span in _found_in(text):
         while secrets and secrets[-1][0] < span[1]:
             done = max(done, secrets.pop()[1])
         if span[0] >= done:
             done = span[1]
-            yield span[0], done, _stand_in(span, digest)
+            if span[-1] not in stand_ins:
+                stand_ins[span[-1]] = _stand_in(span, digest)
+            yield span[0], done, stand_ins[span[-1]]
 
 
 def pseudonymized(text: str, digest: Digest) -> list[str]:

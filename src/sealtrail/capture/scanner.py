@@ -8,21 +8,21 @@ from __future__ import annotations
 
 import copy
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import msgspec
-import re2
 
-from sealtrail.capture.rules import assignments, blocks, commands, shapes, structure, values
+from sealtrail.capture.rules import assignments, blocks, commands, nearby, shapes, structure, values
+from sealtrail.capture.rules.matching import Rule, any_of
 from sealtrail.capture.rules.structure import Changes
 from sealtrail.capture.rules.values import Span
 
 _PASSES = 4
 _SHORT = 400  # bytes
-_RULES = (*blocks.RULES, *commands.RULES, *assignments.RULES, *shapes.RULES)
+_RULES = (*blocks.RULES, *commands.RULES, *assignments.RULES, *shapes.RULES, *nearby.RULES)
 _IN_LINES = range(len(blocks.RULES))
 _IN_COMMAND = (
     *range(_IN_LINES.stop, _IN_LINES.stop + len(commands.RULES)),
@@ -30,19 +30,9 @@ _IN_COMMAND = (
 )
 _COLOUR = r"(?:\x1b|\\{1,8}(?:u001[bB]|x1[bB]|033|e))\[[0-9;]{0,32}[mK]"
 _COLOUR_CODES = values.compiled(f"({_COLOUR})")
-_TRIGGERS = (*(rule.trigger for rule in _RULES), _COLOUR, *structure.TRIGGERS)
+_WITHIN_WORD = values.compiled(r"""\[REDACTED\](?:[^\s"'\\,;&|@<)}.]|[\\.][\w\[])""")
 _COLOURED = len(_RULES)
-_KNOWN = len(_TRIGGERS)  # The number of the first trigger that is a known value.
-
-
-def any_of(triggers: Collection[bytes]) -> Callable[[bytes], list[int] | None]:
-    """Says which of these patterns match a text, or None if none does."""
-    patterns = re2.Set.SearchSet(shapes.options())
-    for trigger in triggers:
-        patterns.Add(trigger)
-    patterns.Compile()
-    match: Callable[[bytes], list[int] | None] = patterns.Match
-    return match
+_KNOWN = _COLOURED + 1 + len(structure.TRIGGERS)  # The number of the first known value.
 
 
 class Scanner:
@@ -52,9 +42,10 @@ class Scanner:
         self.known = known
         # How far past a cut to read, to recognise a secret that the cut would split.
         self.lookahead = 8192 + max(map(len, known), default=0)
-        starts = [b"".join(b"\\x%02x" % byte for byte in start) for start in _starts(known)]
+        starts = ("".join(f"\\x{byte:02x}" for byte in start) for start in _starts(known))
+        others = {_COLOUR: (), **structure.TRIGGERS, **dict.fromkeys(starts, ())}
         # None means that a text, or a JSON document, holds no secret.
-        self.suspects = any_of([*map(str.encode, _TRIGGERS), *starts])
+        self.suspects = any_of([*_RULES, *(Rule(t, signs=s) for t, s in others.items())])
         self._clean: set[bytes] = set()
 
     def is_clean(self, document: bytes) -> bool:
@@ -81,7 +72,7 @@ class Scanner:
         """A scanner for a few more values, without the cost of compiling one."""
         starts = _starts(more)
 
-        def suspects(text: bytes) -> list[int] | None:
+        def suspects(text: bytes) -> Sequence[int] | None:
             hits = self.suspects(text)
             return [*(hits or ()), _KNOWN] if any(start in text for start in starts) else hits
 
@@ -92,12 +83,12 @@ class Scanner:
 
     def redact(self, text: bytes, keep: int | None = None) -> bytes:
         """`text[:keep]` with a mark for each secret, even one that only begins there."""
-        # A mark can make what is next to it look different, so go on until nothing changes.
         for _ in range(_PASSES):
             spans = self.spans(text)
             redacted = values.replaced(text[:keep], spans) if spans else text[:keep]
-            if redacted == text:
-                break
+            # Only a cut, or a mark within a word, can make what is next to it look different.
+            if redacted == text or (keep is None and not _WITHIN_WORD.search(redacted)):
+                return redacted
             text, keep = redacted, None
         return text
 
@@ -106,7 +97,7 @@ class Scanner:
         if not hits:
             return []
         if _COLOURED not in hits:
-            return list(self._spans(text, hits))
+            return self._spans(text, hits)
         parts = _COLOUR_CODES.split(text)
         plain = b"".join(parts[::2])
         return _among_codes(parts, self._spans(plain, self.suspects(plain) or ()))
@@ -123,22 +114,24 @@ class Scanner:
         in_command, in_lines = partial(self._only, _IN_COMMAND), partial(self._only, _IN_LINES)
         return structure.in_texts(items, room + self.lookahead, in_command, in_lines) | changes
 
-    def _only(self, rules: Collection[int], text: bytes) -> Iterator[Span]:
+    def _only(self, rules: Collection[int], text: bytes) -> list[Span]:
         return self._spans(text, [hit for hit in self.suspects(text) or () if hit in rules])
 
-    def _spans(self, text: bytes, hits: Collection[int]) -> Iterator[Span]:
+    def _spans(self, text: bytes, hits: Collection[int]) -> list[Span]:
+        spans: list[Span] = []
         for hit in hits:
             if hit < len(_RULES):
-                yield from values.sparing_commands(text, _RULES[hit].find(text))
+                spans += values.sparing_commands(text, _RULES[hit].find(text))
         if hits and max(hits) >= _KNOWN:
             for value in self.known:
                 at = 0
                 while (start := text.find(value, at)) >= 0:
                     at = start + len(value)
-                    yield start, at
+                    spans.append((start, at))
+        return spans
 
 
-def _among_codes(parts: list[bytes], spans: Iterator[Span]) -> list[Span]:
+def _among_codes(parts: list[bytes], spans: list[Span]) -> list[Span]:
     """Moves spans from a text without its colour codes, which are every other part, to the text."""
     ends, skipped = list(accumulate(map(len, parts[::2]))), [0, *accumulate(map(len, parts[1::2]))]
     last = len(skipped) - 1

@@ -1,11 +1,12 @@
-"""Secrets that span lines: YAML blocks, Kubernetes secrets and private keys."""
+"""Secrets that span lines: YAML blocks, tables, Kubernetes secrets and private keys."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from sealtrail.capture.rules import names, values
-from sealtrail.capture.rules.values import GAP, QUOTE, Rule, Span, compiled
+from sealtrail.capture.rules.matching import NAMED, Rule
+from sealtrail.capture.rules.values import GAP, QUOTE, Span, compiled
 
 KUBERNETES_TYPES = r"Opaque|kubernetes\.io/[\w-]+"
 
@@ -22,6 +23,14 @@ _IS_KUBERNETES = compiled(_KIND)
 _DOCUMENT = compiled(r"(?s).+?(?:\n---|\Z)")
 _DATA_OBJECT = compiled(rf"(?:data|stringData|string_data)(?:{QUOTE})?: ?\{{([^{{}}]*)")
 _DATA_KEY = compiled(rf"[\w.-](?:{QUOTE})?: ?")
+
+# A heading that starts a file of comma-separated values, or that has a ruler below it.
+_COLUMNS = compiled(
+    r"""(?:\A|(?<=\n\n)|(?<=[:"]\n)|(?<="))"""
+    r"""([\w"]{1,64}([,;\t])(?:[\w" ]{1,64}\2){0,64}\w[\w" ]{0,64})\r*(?=\n)"""
+    r"|(?m:^)([\w |]{1,512}\|[\w ]{0,80})\r*\n[-+|: ]{3,}\r*(?=\n)"
+)
+_ROW = compiled(r"\n([^\r\n]+)\r*")
 
 _MARKER = r"-----(BEGIN|END) [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----"
 _BREAK = r"[\s\\]{1,80}"
@@ -76,11 +85,30 @@ def _under_names(text: bytes) -> Iterator[Span]:
             if (alone := _SCALAR_BELOW.match(text, heading.end())) and alone.end() == span[1]:
                 yield span
                 continue
-            if not values.looks_random(text[slice(*span)]):
+            if not values.is_like_a_password(text[slice(*span)]):
                 continue
             key = text[start:at].decode().rstrip(": ")
-            if names.is_secret_member(name, key, is_random=span[1] - at >= 12):
+            if names.is_secret_member(name, key, text[slice(*span)]):
                 yield span
+
+
+def _in_columns(text: bytes) -> Iterator[Span]:
+    """The cells of a table that stand below a secret-like name."""
+    text, done = _with_real_lines(text), 0
+    while heading := _COLUMNS.search(text, done):
+        separator, done = heading[2] or b"|", heading.end()
+        titles = (heading[1] or heading[3]).split(separator)
+        tests = [names.test_for(title.strip(b' "').decode()) for title in titles]
+        while any(tests) and (row := _ROW.match(text, done)):
+            cells, at, done = row[1].split(separator), row.start(1), row.end()
+            if len(cells) != len(tests):
+                break
+            for cell, is_secret in zip(cells, tests, strict=True):
+                value = cell.strip(b' "')
+                if is_secret and b" " not in value and len(value) > 2 and is_secret(value[:512]):
+                    start = at + cell.index(value)
+                    yield start, start + len(value)
+                at += len(cell) + 1
 
 
 def _in_kubernetes_secrets(text: bytes) -> Iterator[Span]:
@@ -137,10 +165,16 @@ def _private_keys(text: bytes) -> Iterator[Span]:
                 run = []
 
 
+_BLOCK_STARTS = rf':(?:{GAP}|!+\w+|[|>][+\d-]*)*(?:#|[\r\n]|\\+[rn]|",")'
+_LINE_END = r" *(?:[\r\n]|\\+[rn])"
+
 RULES = (
+    Rule(f"{names.ENDING}(?:{QUOTE})?{_BLOCK_STARTS}", _under_names),
     Rule(
-        rf'{names.ENDING}(?:{QUOTE})?:(?:{GAP}|!+\w+|[|>][+\d-]*)*(?:#|[\r\n]|\\+[rn]|",")',
-        _under_names,
+        rf"(?:\w[,;\t]|\\+t|\| *)[\w-]*{names.ENDING}"
+        rf"(?:(?:[,;\t]|\\+t| *\|)[\w,;\t |]*)?{_LINE_END}",
+        _in_columns,
+        (NAMED, rf"\w(?:[,;\t]|\\+t)[\w-]+{_LINE_END}|---"),
     ),
     Rule(_KIND, _in_kubernetes_secrets),
     Rule(_MARKER, _private_keys),

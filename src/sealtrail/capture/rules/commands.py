@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import cache
 from re import Pattern
 
-from sealtrail.capture.rules import values
-from sealtrail.capture.rules.shapes import shape
-from sealtrail.capture.rules.values import QUOTE, WORD_START, Rule, Span, compiled
+from sealtrail.capture.rules import language, values
+from sealtrail.capture.rules.matching import Rule, shape
+from sealtrail.capture.rules.values import QUOTE, WORD_START, Span, compiled
 
 _USER = r"""[ =]*(?:\\{0,15}["'])?[\w.@+\\-]{0,128}"""
 _WORD = r" +[^\s-]\S{0,256}"
@@ -17,17 +17,20 @@ _WORD = r" +[^\s-]\S{0,256}"
 _PROGRAMS = {
     "(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|az|acr|oc|cf) login": " -p[ =]*",
     "mysql[a-z]*|mariadb(?:-[a-z]+)?|7za?|unrar|rar": " -p",
-    "mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|twine|useradd|usermod": " -p +",
+    "mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|twine|useradd|usermod"
+    "|beeline|certutil": " -p[ =]+",
     "sshpass": "^ +(?:-v +)?-p *",
-    "redis-cli|valkey-cli|redis-benchmark": "(?: -a| (?i:auth)) +",
-    "sqlcmd|bcp|osql|ipmitool|mosquitto_[ps]ub|zip|unzip": " -P *",
+    "redis-cli|valkey-cli|redis-benchmark": "(?: -a| (?i:auth)) +| on >",
+    "sqlcmd|isql|bcp|osql|ipmitool|mosquitto_[ps]ub|zip|unzip": " -P *",
     "ldap(?:search|add|modify|delete|passwd|whoami)": " -w +",
-    "curl|lftp": rf" (?:-[a-zA-Z]{{0,4}}[uU]|--user|--proxy-user){_USER}[:,]",
+    "curl|lftp|etcdctl": rf" (?:-[a-zA-Z]{{0,4}}[uU]|--user|--proxy-user){_USER}[:,]",
     "https?|xh": rf" -a{_USER}:",
     "smbclient|rpcclient": rf" -U{_USER}%",
-    "xfreerdp": " /p:",
-    "snmp-server community": "^ +",
-    "nmcli": " password +",
+    "xfreerdp|signtool|schtasks": " /r?p[: ]",
+    "doctl auth|consul|codecov": " (?:-t|-encrypt) +",
+    "snmp-server community|r[ow]community|bw unlock": "^ +",
+    "db2 connect": " using +",
+    "nmcli|iwconfig": " password +| key s:",
     "net use": r" /(?i:user):\S{1,256} +(?![/*])",
     "poetry config": rf" pypi-token\.[\w-]{{1,64}} +| http-basic\.[\w-]{{1,64}}{_WORD} +",
     "openssl": " -[kK] +| pass:",
@@ -74,7 +77,14 @@ def _rule(program: str) -> Rule:
                     yield offset + span[0], offset + at
 
     words = f"(?:{program})(?:\\.exe)? ".replace(" ", f"(?: |{_COMMA})")
-    return Rule(WORD_START + words, find)
+    return Rule(WORD_START + words, find, (words,))
+
+
+def _after_user(text: bytes, start: int, end: int) -> Span | None:
+    """MySQL's programs ask for the password if a blank follows `-p`."""
+    value, before = text[start:end], text[max(start - 80, 0) : start]
+    is_word = value.isalpha() and b"mysql" not in before and not language.is_common(value)
+    return (start, end) if is_word else _if_random(text, start, end)
 
 
 def _if_random(text: bytes, start: int, end: int) -> Span | None:
@@ -82,19 +92,29 @@ def _if_random(text: bytes, start: int, end: int) -> Span | None:
     return (start, start + len(value)) if values.looks_random(value) else None
 
 
-_ECHO = r"""(?:echo|printf) (?:-n )?\\*["']?"""
+_READERS = (
+    r"sudo -S|--(?:password-stdin|with-token|stdin)|secrets? (?:set|create|put|versions add)"
+    r"|kinit|\bpasswd "
+)
+_ORACLE = "(?:sqlplus|expdp|impdp|CONNECT)"
+_ECHO = r"""(?:echo|printf) (?:-[ne] |\\*["']%s\\*["'] )?\\*["']?"""
 _PIPED = r"""([^\s"'\\|]+)\\*["']? ?\| ?"""
 
 RULES = (
     *map(_rule, _PROGRAMS),
     shape(
-        rf"{_ECHO}{_PIPED}(?:sudo -S|[^\n|;&]*--(?:password-stdin|with-token|stdin))",
+        rf"{_ECHO}{_PIPED}[^\n|;&]*(?:{_READERS})",
         values.unless_placeholder,
+        _READERS,
+        "echo |printf ",
     ),
-    shape(r"""(?:sqlplus|expdp|impdp)(?: -\w+)* \w+/([^\s"']+)@""", values.unless_placeholder),
-    shape(r"""(?:sqlplus|expdp|impdp)(?: -\w+)* \w+/([^\s"'@\\]+)""", values.unless_placeholder),
+    shape(
+        rf"""(?:{_READERS})[^\n|;&]*<<< ?\\*["']?([^\s"'\\]+)""", values.unless_placeholder, "<<<"
+    ),
+    shape(rf"""{_ORACLE}(?: -\w+)* \w+/([^\s"']+)@""", values.unless_placeholder, _ORACLE),
+    shape(rf"""{_ORACLE}(?: -\w+)* \w+/([^\s"'@\\]+)""", values.unless_placeholder, _ORACLE),
     # Any other program, if the value could be nothing else.
-    shape(r" -u \S+ -p ([^\x00- :/\"'\\]{8,})(?: |$|\"|\\|\n)", _if_random),
-    shape(r"[a-z] login ([\w.-]{20,})", _if_random),
-    shape(rf"{_ECHO}\w+:{_PIPED}(?:sudo )?chpasswd", values.unless_placeholder),
+    shape(r""" -[uU] \S+ -[pP] ([^\x00- :/"'\\]{8,})(?: |$|"|\\|\n)""", _after_user, " -[pP] "),
+    shape(r"[a-z] login ([\w.-]{20,})", _if_random, "[a-z] login "),
+    shape(rf"{_ECHO}\w+:{_PIPED}(?:sudo )?chpasswd", values.unless_placeholder, "chpasswd"),
 )

@@ -3,25 +3,12 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any
-
-import re2
+import re
+from collections.abc import Iterator
 
 from sealtrail.capture.rules import names, values
-from sealtrail.capture.rules.values import (
-    MARK_BYTES,
-    QUOTE,
-    SPACE,
-    WORD_START,
-    Rule,
-    Span,
-    compiled,
-)
-
-Locate = Callable[[bytes, int, int], Span | None]
-"""Given where a pattern's group matched, says where the secret is."""
+from sealtrail.capture.rules.matching import NAMED, Rule, shape, whole
+from sealtrail.capture.rules.values import QUOTE, SPACE, WORD_START, Span, compiled
 
 _PROVIDER_KEYS = {
     "OpenAI, Anthropic and others": r"sk-(?:proj|ant|or|svcacct|admin|live|test|lf)-[\w-]{8,}",
@@ -48,6 +35,13 @@ _PROVIDER_KEYS = {
     "a private key in base64": r"LS0tLS1CRUdJTi(?:BSU0EgUFJJVkFU|BQUklWQVRF|BFQyBQUklW|BPUEVOU1NI)"
     r"[\w+/=]*",
 }
+# Where the rest of a URL's path is a secret.
+_SECRET_PATHS = (
+    r"hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/webhooks/\d+/"
+    r"|/IncomingWebhook/|alchemy\.com/v2/|infura\.io/v3/"
+    r"|/(?:reset[_-]?password|password[/_-]?reset|magic[_-]?link)/"
+)
+_TRANSLATED = "Пароль|пароль|密码|パスワード|비밀번호|(?i:contrase)ña|(?i:mot de passe|wachtwoord)"
 _GROUPS = r"(?:(?:[ .-]|\xc2\xa0)\d{4}){3}"
 _CARDS = {
     "Visa, Mastercard, Discover, JCB, UnionPay": r"(?:4\d|5[1-5]|2[2-7]|6[0245]|35)\d\d"
@@ -56,10 +50,10 @@ _CARDS = {
     "Diners Club": r"3[068]\d\d(?:\d{10}|[ -]\d{6}[ -]\d{4})",
 }
 # Keys whose value names a field, and keys whose value is what that field holds.
-LABEL_KEYS = "name|key|field|id|type|param|path"
+LABEL_KEYS = "name|key|field|id|type|param|path|variable|header"
 VALUE_KEYS = "value|input_value|rejected_?value"
 # The same for a field on a page, or in a validation error.
-FIELD_KEYS = "selector|locator|xpath|element|label|placeholder|loc"
+FIELD_KEYS = "selector|locator|xpath|element|label|placeholder|loc|field|field_name|target"
 TYPED_KEYS = f"{VALUE_KEYS}|text|input|keys"
 TYPED_SECRET = r"(?i:passw|pwd|passcode|passphrase|cvv|cvc|api.?key|secret)"
 # An object that says of itself that its value is secret, as Terraform's and AWS's do.
@@ -72,23 +66,21 @@ SAYS_SECRET = (
 JWK_SECRETS = "d|p|q|dp|dq|qi|k"  # The private members of a JSON Web Key.
 
 _BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_-"
-_NAME_BYTES = _BASE64_BYTES.replace(b"+/", b". ")
 _BLOB = 256  # So much base64 around a key's prefix is data that holds it by chance.
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 # Decimals, or groups in an IBAN or another longer number.
 _WITHIN_NUMBER = compiled(
     r"(?<=\d\.)|(?=\d{4}\D)(?:(?<=[A-Z]{2}\d\d )|(?<=[A-Z\d]{4}[ -][A-Z\d]{4}[ -]))"
 )
-_PLAIN_PART = r"(?:[A-Z]?[a-z]{0,15}|[A-Z]{2,15}|v?\d{1,4}|sha2|nistp256|ed25519)"
-_PART_END = r"(?![^-_./])"
-_ODD_PART = compiled(rf"(?:^|[-_./])(?!{_PLAIN_PART}{_PART_END})")
-_PORT_OR_VARIABLE = compiled(r"\d{1,5}[/?#,].*|\$?\{\w+\}|\$[A-Z_]+|<\w+>|\*+")
+_PORT_OR_VARIABLE = compiled(r"\d{1,5}[/?#,].*|\$?\{\w+\}|\$[A-Z_]+|<\w+>|\*+|pass(?:word)?")
 _ELEMENT_REST = compiled(r"[^<>]*>(?:<!\[CDATA\[(.{0,512}?)\]\]>|([^<]*))</")
 _TO_VALUE = compiled(
-    rf"(?s).*?(?i:{TYPED_KEYS}|string|content|default)(?:{QUOTE})?(?: *[:=] ?|>|(?<=value) \[?)"
+    rf"(?s).*?(?i:{TYPED_KEYS}|string|content|default)(?:{QUOTE})?"
+    rf"(?: *[:=] ?|>(?!{SPACE}*<)|(?<=value) \[?)"
     r"(?!\{|\[(?!REDACTED\]))"
 )
-_INSERT = rf"(?i:insert into) [^()]+\(([^()]*{names.ENDING}[^()]*)\){SPACE}*(?i:values)"
+_INSERT = compiled(rf"(?i)insert into [^()]{{1,256}}\(([^()]{{1,4096}})\){SPACE}*values")
+_GETTER = compiled(r"get\w*\([^()]*\Z")
 _TO_PART = compiled(rf"{QUOTE}{SPACE}{{1,8}}")
 _NEXT_ROW = compiled(r"\)?,\s*\(")
 _SQL_TOKEN = compiled(r"'((?:[^']+|''){0,256})'|[(),;]")
@@ -101,12 +93,12 @@ def is_card(digits: bytes) -> bool:
     ) % 10 == 0
 
 
-def _whole(text: bytes, start: int, end: int) -> Span | None:
-    return start, end
-
-
 def _next_word(text: bytes, start: int, end: int) -> Span | None:
     return values.word(text, end)
+
+
+def _unless_asked_for(text: bytes, start: int, end: int) -> Span | None:
+    return None if _GETTER.search(text, max(start - 64, 0), start) else values.word(text, end)
 
 
 def _unless_in_blob(text: bytes, start: int, end: int) -> Span | None:
@@ -122,8 +114,12 @@ def _unless_words(text: bytes, start: int, end: int) -> Span | None:
     """Tells `sk-3fA9…` from `sk-learn-compatible-estimators`, and a token from `bearer bonds`."""
     value = text[start:end]
     # `test-token` is made of words too.
-    if _ODD_PART.search(value) or (not value.isalnum() and names.is_secret_name(value.decode())):
-        return _unless_in_blob(text, start, end)
+    if values.ODD_PART.search(value) or (
+        not value.isalnum() and names.is_secret_name(value.decode())
+    ):
+        return (
+            _unless_in_blob(text, start, end) if value.isalnum() or names.is_value(value) else None
+        )
     return None
 
 
@@ -155,12 +151,8 @@ def _if_secret(text: bytes, name_end: int, span: tuple[int, int] | None) -> Span
     """The span, if it is a secret under the name that ends at `name_end`."""
     if not span:
         return None
-    name = _last_name(text[max(name_end - names.LONGEST, 0) : name_end])
-    return span if names.is_secret(name, text[span[0] : span[1]].decode("latin-1")) else None
-
-
-def _last_name(text: bytes) -> str:
-    return text[len(text.rstrip(_NAME_BYTES)) :].decode()
+    name = names.last_in(text[max(name_end - names.LONGEST, 0) : name_end])
+    return span if names.is_secret(name, text[span[0] : span[1]]) else None
 
 
 def _in_element(text: bytes, start: int, end: int) -> Span | None:
@@ -172,14 +164,6 @@ def _in_element(text: bytes, start: int, end: int) -> Span | None:
 def _beside_label(text: bytes, start: int, end: int) -> Span | None:
     found = _TO_VALUE.match(text, end, end + 512)
     return found and _if_secret(text, end, values.word(text, found.end()))
-
-
-def _under_some_key(text: bytes, start: int, end: int) -> Span | None:
-    if not values.is_generated(text[start:end]):
-        return None
-    before = text[max(start - names.LONGEST, 0) : start].rstrip(b"\\\"' :=")
-    name = _last_name(before).rpartition(" ")[2]
-    return (start, end) if names.is_some_key(name) else None
 
 
 def _in_form_part(text: bytes, start: int, end: int) -> Span | None:
@@ -195,7 +179,7 @@ def _echoed(text: bytes, start: int, end: int) -> Span | None:
 def _inserted(text: bytes) -> Iterator[Span]:
     """`INSERT INTO users (name, password) VALUES ('app', '…')`"""
     at = 0
-    while found := _compiled(_INSERT).search(text, at):
+    while found := _INSERT.search(text, at):
         columns = [name.strip(' \r\n"`[]\\') for name in found[1].decode("latin-1").split(",")]
         at, depth, column = found.end(), 0, 0
         for token in _SQL_TOKEN.finditer(text, at):
@@ -204,43 +188,18 @@ def _inserted(text: bytes) -> Iterator[Span]:
                 column += 1
             elif token[1] is not None and depth and column < len(columns):
                 span = values.unless_placeholder(text, *token.span(1))
-                if span and names.is_secret(columns[column], token[1].decode("latin-1")):
+                if span and names.is_secret(columns[column], token[1]):
                     yield span
             elif token[0] == b";" or (not depth and not _NEXT_ROW.match(text, token.start())):
                 break
             column = column if depth else 0
 
 
-@cache
-def _compiled(pattern: str) -> Any:
-    return re2.compile(pattern.encode(), options())
-
-
-def options() -> Any:
-    chosen = re2.Options()
-    chosen.encoding = re2.Options.Encoding.LATIN1  # any bytes, and a smaller automaton
-    chosen.log_errors = False
-    return chosen
-
-
-def shape(pattern: str, locate: Locate = _whole) -> Rule:
-    """A rule for a pattern with one group."""
-
-    def find(text: bytes) -> Iterator[Span]:
-        done = 0
-        for found in _compiled(pattern).finditer(text):
-            start, end = found.span(1)
-            if end > done and text[start:end] != MARK_BYTES and (span := locate(text, start, end)):
-                done = span[1]
-                yield span
-
-    return Rule(pattern, find)
-
-
 _NAMED = f"({names.ENDING})"
 _SAME_TAG = rf"""(?:[^\n{{}}<>\\]|{QUOTE})"""
-_NOT_BLANK = r"""[^\x00- "'\\]"""
-_LOGIN = r"(?:NetworkCredential|HTTP(?:Basic|Digest)Auth|BasicAuth|\.login|auth ?= ?)"
+_LOGIN = r"(?:Credentials?|Auth|\.auth|\.login|auth ?= ?)"
+_PROPERTY = "<(?:property|string|entry|param|setting) "
+_PGPASS = r":(?:[56]\d{3,4}|\*):(?:[a-zA-Z][\w-]*|\*):[a-zA-Z][\w.@-]*:"
 _FILL = r"(?:fill|type|send_keys|sendKeys|setValue)"
 
 
@@ -251,90 +210,120 @@ def _labelled(keys: str) -> str:
 
 def _then(keys: str) -> str:
     """One of these keys follows, in the same tag or object, or on the next line."""
-    return rf"(?:{QUOTE}{_SAME_TAG}*?)?{SPACE}*(?:{QUOTE})?(?i:{keys})(?:{QUOTE})? ?[:=]"
+    return rf"(?:{QUOTE}{_SAME_TAG}*?|,)?{SPACE}*(?:{QUOTE})?(?i:{keys})(?:{QUOTE})? ?[:=]"
 
 
+_PROVIDERS = f"{WORD_START}({'|'.join(_PROVIDER_KEYS.values())})"
+_PARAMETER = "[?&;](?i:key|appid|sig|signature|code|x-amz-signature|x-goog-signature)="
+_CONNECT = r"(?:getConnection|PDO|mysqli(?:_connect)?)\("
+_VALUE_FOLLOWS = rf"(?i:{VALUE_KEYS})(?:{QUOTE})? ?[:=]"
+_TYPED_FOLLOWS = rf"(?i:{TYPED_KEYS})(?:{QUOTE})? ?[:=]"
+_FIELD = rf"(?i:{FIELD_KEYS})(?:{QUOTE})?(?: ?[:=]|>| )"
+
+# A pattern, what says where the secret is, and the signs of the pattern.
 RULES = (
-    shape(f"{WORD_START}({'|'.join(_PROVIDER_KEYS.values())})", _unless_in_blob),
-    shape(rf"{WORD_START}(sk-[\w-]{{16,}})", _unless_words),
+    # A key's prefix is rare enough to be the trigger, which saves reading the text once more.
+    Rule(re.sub(r"\{[1-9]\d*,\d*\}", "+", _PROVIDERS), shape(_PROVIDERS, _unless_in_blob).find),
+    Rule(f"{WORD_START}sk-", shape(rf"{WORD_START}(sk-[\w-]{{16,}})", _unless_words).find),
     shape(rf"{WORD_START}({'|'.join(_CARDS.values())})\b", _card),
-    shape(r"(PRIVATE\+KEY\+[^\s+]+\+[0-9a-fA-F]{8}\+[A-Za-z0-9+/=]+)"),
-    shape(rf"{QUOTE}(?:{JWK_SECRETS}){QUOTE}: ?{QUOTE}([\w-]{{16,}})", _if_web_key),
-    shape(
-        rf"(?i:[a-z0-9][_.-]?key)(?:{QUOTE})? ?[:=] ?(?:{QUOTE})?([\w+/-]{{24,}}=*)",
-        _under_some_key,
-    ),
+    shape(r"(PRIVATE\+KEY\+[^\s+]+\+[0-9a-fA-F]{8}\+[A-Za-z0-9+/=]+)", whole, r"PRIVATE\+KEY"),
+    shape(rf"{QUOTE}(?:{JWK_SECRETS}){QUOTE}: ?{QUOTE}([\w-]{{16,}})", _if_web_key, "kty"),
+    shape(rf"(?:{_TRANSLATED})(?:{QUOTE})? ?(?:[:=]|\xef\xbc\x9a) ?()[^ ]", _next_word),
     # HTTP and URLs
-    shape(r"(?i:bearer)(?: +|%20)([\w.~+/-]{6,}=*)", _unless_words),
+    shape(r"(?i:bearer)(?: +|%20)([\w.~+/-]{6,}=*)", _unless_words, "(?i:bearer)[ %]"),
     shape(r"(?i:basic) +([A-Za-z0-9][a-z]*[A-Z0-9+/][A-Za-z0-9+/]{2,}=*)", _basic_credentials),
-    shape(r"""(?::|%3A)(?:\\*/\\*/|%2F%2F)[^\s:/"\[]*:([^\s/"]+)@""", _password),
-    shape(r"""://[\w.%+-]+:([^\s:@"]+)@[\w\[]""", _password),  # one with a slash in it
-    shape(r"://([0-9A-Za-z]{32,})@"),
-    shape(r"""\w:([^\s:"]+)@(?:tcp|unix)\(""", _password),  # Go's MySQL driver
-    shape(r"""jdbc:oracle:\w+:\w+/([^\s"]+)@""", _password),
     shape(
-        r"[?&;](?i:key|appid|sig|signature|code|x-amz-signature|x-goog-signature)=([\w%+/=.~-]{20,})"
+        r"""(?::|%3A)(?:\\*/\\*/|%2F%2F)[^\s:/"\[]*:([^\s/"]+)@""", _password, r"/\\*/|%2F%2F", "@"
     ),
-    shape(r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})"),
-    shape(r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{20,})"),
-    shape(r"api\.telegram\.org/bot(\d+:[\w-]{20,})"),
+    shape(r"""://[\w.%+-]+:([^\s:@"/]*/[^\s:@"]*)@[\w\[]""", _password, r"://[\w.%+-]+:", "@"),
+    shape(r"://([0-9A-Za-z]{20,})@", _unless_words, "://[0-9A-Za-z]+@"),
+    shape(r"""\w:([^\s:"]+)@(?:tcp|unix)\(""", _password, r"@(?:tcp|unix)\("),  # Go's MySQL driver
+    shape(r"""jdbc:oracle:\w+:\w+/([^\s"]+)@""", _password, "jdbc:oracle"),
+    shape(rf"{_PARAMETER}([\w%+/=.~-]{{20,}})", _unless_words, _PARAMETER),
+    shape(rf"(?:{_SECRET_PATHS})([\w/:-]{{20,}})", _unless_words, _SECRET_PATHS),
+    shape(r"api\.telegram\.org/bot(\d+:[\w-]{20,})", whole, r"api\.telegram\.org/bot"),
     # Markup, and a field's name beside its value
-    shape(rf"<[\w:.-]*{_NAMED}(?: [^<>]*)?>[^<]*(?:<!\[CDATA\[|</)", _in_element),
-    shape(rf"{names.ENDING}&(?:quot|#34|#39|#x27);: ?&[#\w]{{3,4}};([^&]+)"),  # JSON in HTML
-    shape(_labelled(LABEL_KEYS) + _then(VALUE_KEYS), _beside_label),
-    shape(_labelled(FIELD_KEYS) + _then(TYPED_KEYS), _beside_label),
+    shape(rf"<[\w:.-]*{_NAMED}(?: [^<>]*)?>[^<]*(?:<!\[CDATA\[|</)", _in_element, "<[/!]"),
+    shape(rf"{names.ENDING}&(?:quot|#34|#39|#x27);: ?&[#\w]{{3,4}};([^&]+)", whole, ";: ?&"),
+    shape(_labelled(LABEL_KEYS) + _then(VALUE_KEYS), _beside_label, _VALUE_FOLLOWS),
+    shape(_labelled(FIELD_KEYS) + _then(TYPED_KEYS), _beside_label, _FIELD, _TYPED_FOLLOWS),
     shape(
         rf"(?i:{FIELD_KEYS})(?:{QUOTE})? ?[:=] ?{QUOTE}[^\n,]*{TYPED_SECRET}[^\n,]*?"
         rf"{_then(TYPED_KEYS)}( ?){QUOTE}",
         _next_word,
+        *(_FIELD, TYPED_SECRET, _TYPED_FOLLOWS),
     ),
-    shape(rf"<meta {_labelled('name')}{QUOTE} content=", _beside_label),
-    shape(rf"{_labelled(LABEL_KEYS)}</\w+>{SPACE}*<(?:value|string)>", _beside_label),
-    shape(rf"{_labelled(LABEL_KEYS)}(?:{QUOTE}: rejected value \[| --value )", _beside_label),
     shape(
-        rf"<(?:property|string|entry|param|setting) {_labelled('name|key')}{QUOTE}>", _in_element
+        rf"{_labelled(LABEL_KEYS)}(?:(?:</[\w-]+|{QUOTE}[^<>]*)>{SPACE}*<(?:(?:param-)?value|string)>"
+        rf"|{QUOTE}(?: content=|: rejected value \[)| --value )",
+        _beside_label,
+        "<(?:(?:param-)?value|string)>| content=|rejected value| --value ",
     ),
+    shape(rf"{_PROPERTY}{_labelled('name|key')}{QUOTE}>", _in_element, _PROPERTY),
     shape(
         rf"""value={QUOTE}([^"'\\]+){QUOTE}[^<>]* (?:type|name|key)="""
         rf"{QUOTE}[\w.:-]*{names.ENDING}{QUOTE}",
         _password,
+        "value=",
     ),
-    shape(rf"{names.ENDING}[\])\\\"']*\)\.{_FILL}(\(){QUOTE}", _next_word),
-    shape(rf"""{_FILL}\({QUOTE}[^\n,]*(?i:passw|pwd)[^\n,]*(, ?){QUOTE}""", _next_word),
-    shape(rf"""{_LOGIN}\((?:{QUOTE})?[\w.@+-]+(?:{QUOTE})?(, ?){QUOTE}""", _next_word),
-    shape(rf"getConnection\([^,\n]+, ?[^,\n]+(, ?){QUOTE}", _next_word),
-    shape(rf"(?:set|with)_?[A-Za-z]*{names.ENDING}(\(){QUOTE}", _next_word),
-    shape(rf"form-data; name={QUOTE}\w*{_NAMED}{QUOTE}{SPACE}+", _in_form_part),
-    shape(rf"{SAYS_SECRET}[^{{}}]*?{QUOTE}[Vv]alue{QUOTE}(: ?){QUOTE}", _next_word),
+    shape(rf"{names.ENDING}[\])\\\"']*\)\.{_FILL}(\(){QUOTE}", _next_word, rf"{_FILL}\("),
+    shape(
+        rf"{_FILL}\({QUOTE}[^\n,]*(?i:passw|pwd)[^\n,]*(, ?){QUOTE}",
+        _next_word,
+        rf"{_FILL}\(",
+        TYPED_SECRET,
+    ),
+    shape(rf"{_LOGIN}\((?:{QUOTE})?[\w.@+-]+(?:{QUOTE})?(, ?){QUOTE}", _next_word, rf"{_LOGIN}\("),
+    shape(rf"{_CONNECT}[^,\n]+, ?[^,\n]+(, ?){QUOTE}", _next_word, _CONNECT),
+    shape(
+        rf"(?:(?:set|with)_?[A-Za-z]*{names.ENDING}|(?i:password) ?)"
+        rf"\((?:{QUOTE}\w+{QUOTE}, ?)*(){QUOTE}",
+        _unless_asked_for,
+        rf"(?i:set|with|password)\w* ?\({QUOTE}",
+    ),
+    shape(rf"form-data; name={QUOTE}\w*{_NAMED}{QUOTE}{SPACE}+", _in_form_part, "form-data;"),
+    shape(rf"{SAYS_SECRET}[^{{}}]*?{QUOTE}[Vv]alue{QUOTE}(: ?){QUOTE}", _next_word, SAYS_SECRET),
     # Validation errors
-    shape(rf"{names.ENDING}{QUOTE} with value( ){QUOTE}", _next_word),
-    shape(rf"{_NAMED}(?:\n|\\+n)  (?:[^\n\\]|\\+[^n\\])*?\[type=\w+, input_value=", _echoed),
+    shape(rf"{names.ENDING}{QUOTE} with value( ){QUOTE}", _next_word, " with value "),
+    shape(
+        rf"{_NAMED}(?:\n|\\+n)  (?:[^\n\\]|\\+[^n\\])*?\[type=\w+, input_value=",
+        _echoed,
+        "input_value=",
+    ),
     # Pydantic shortens a long input in the middle, which can take the name and leave the secret.
     shape(
         r"""input_value=\{[^\n]*?\.\.\.(?:\w*\\*': \\*')?([^\s'"\\]+)\\*'[,}]""",
         _password,
+        "input_value=",
     ),
     shape(
         rf"""value {QUOTE}([^"'\\]+){QUOTE} for (?:flag |option )?[\\"'-]*[\w-]*{names.ENDING}""",
         _password,
+        f"value {QUOTE}",
     ),
     # Databases and configuration files
-    Rule(_INSERT, _inserted),
-    shape(rf"variable {QUOTE}\w*{_NAMED}{QUOTE} \{{[^{{}}]*default *= ", _beside_label),
+    Rule(rf"(?i:insert into) [^()]+\([^()]*{names.ENDING}", _inserted, ("(?i:insert into)", NAMED)),
+    shape(
+        rf"variable {QUOTE}\w*{_NAMED}{QUOTE} \{{[^{{}}]*default *= ", _beside_label, "default *="
+    ),
     shape(rf"(?i:identified (?:with \w+ )?by) (?:PASSWORD )?(){QUOTE}", _next_word),
-    shape(r"(?i:(?:create|alter) user \S+ identified by) ()\w", _next_word),
+    shape(r"(?i:(?:user|to) \S+ identified by) ()\w", _next_word, "(?i:identified by)"),
     shape(
-        rf"(?i:pragma (?:re)?key ?= ?|set password for \S+ ?= ?|password ?\(|crypt\()(){QUOTE}",
+        r"(?i:pragma (?:re)?key ?= ?|set password for \S+ ?= ?"
+        rf"|(?:[^en]crypt|hashpw|password = (?:md5|sha\d?))\(|pgp_sym_\w+\(\w+, ?)b?(){QUOTE}",
         _next_word,
     ),
     shape(
-        rf"(?:machine \S+?|default){SPACE}+login \S+?{SPACE}+password( +)",
+        rf"(?:(?:machine \S+?|default){SPACE}+login \S+?|machine [\w-]+\.[\w.-]+)"
+        rf"{SPACE}+password( +)",
         _next_word,
+        *("machine |default", "password "),
     ),
-    shape(r"username \S+ privilege \d+ (?:secret|password) (?:\d )?()\w", _next_word),
-    shape(rf"machine [\w-]+\.[\w.-]+{SPACE}+password( +)", _next_word),
-    shape(  # .pgpass
-        rf"""(?:^|[\s"']|\\+n)(?:[\w.-]+|\*):(?:[56]\d{{3,4}}|\*):(?:[a-zA-Z][\w-]*|\*):[a-zA-Z][\w.@-]*:({_NOT_BLANK}+)""",
-        _password,
+    shape(
+        r"(?:(?:privilege \d+|enable|neighbor \S+) (?:secret|password)"
+        r"|(?:-server|isakmp) key) (?:\d )?()[\w\[]",
+        _next_word,
+        " (?:secret|password) |(?:-server|isakmp) key",
     ),
+    shape(rf"""(?:^|[\s"']|\\+n)(?:[\w.-]+|\*){_PGPASS}([^\x00- "'\\]+)""", _password, _PGPASS),
 )

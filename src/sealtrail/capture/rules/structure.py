@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate, islice
 from typing import Any
 
@@ -31,45 +32,47 @@ Changes = dict[int, object]
 _LARGEST_DESCRIPTION = 64  # keys
 _LARGEST_LABELLED = 16  # keys
 _LONGEST_COMMAND = 256  # words
+_OF_LANGUAGE = frozenset(("logprob", "lemma", "pos"))  # Beside these, a token is a word.
 _ONE_WORD = bytes.maketrans(b" \t\r\n;&|\"'\\", b"__________")
 
 _is_label = re.compile(rf"(?i)\w*(?:{LABEL_KEYS})").fullmatch
 _is_field = re.compile(rf"(?i)\w*(?:{FIELD_KEYS})").fullmatch
 _is_value = re.compile(rf"(?i)(?:parameter)?(?:{VALUE_KEYS})").fullmatch
 _is_typed = re.compile(rf"(?i){TYPED_KEYS}").fullmatch
-_is_sentence = re.compile(r"[A-Z][a-z]*(?: [\w,]{1,15}){2,}\.").fullmatch
 _takes_secret = re.compile(TYPED_SECRET).search
 _is_kubernetes_type = re.compile(KUBERNETES_TYPES).fullmatch
 _is_secret_flag = re.compile(rf"(?i)(?:is_?)?(?:{SECRET_FLAGS})").fullmatch
 _is_jwk_secret = re.compile(JWK_SECRETS).fullmatch
 _may_hold_card = re.compile(r"(?i)card|number|\b(?:cc|pan)\b").search
 
-TRIGGERS = (
-    rf'{names.ENDING}[ :]*"[:,}}\]]',  # a key, half of a pair, a label, or an option in a list
-    rf'(?i:{FIELD_KEYS})":"(?:[^"\\]|\\.)*{TYPED_SECRET}',
-    '"kty":',
-    SAYS_SECRET,
-)
-"""These match the JSON of any data in which this module finds a secret that no rule would."""
+_FIELD_TEXT = rf'(?i:{FIELD_KEYS})":"'
+TRIGGERS = {
+    # A key, half of a pair, a label, or an option in a list
+    rf'{names.ENDING}[ :\]\\"\']*"[:,}}\]]': (),
+    rf'{_FIELD_TEXT}(?:[^"\\]|\\.)*{TYPED_SECRET}': (_FIELD_TEXT, TYPED_SECRET),
+    rf'(?i:{names.PASSWORD_HINT})[\w.-]*":"|"kty":|{SAYS_SECRET}': (),
+}
+"""These match the JSON of any data in which this module finds a secret that no rule would.
+
+Each has its signs, as a `Rule` does.
+"""
 
 
 def in_mapping(items: Sequence[tuple[Any, Any]]) -> Changes:
     changes: Changes = {}
     keys = [key if type(key) is str else _as_name(key) for key, _ in items]
-    label, holds_value = _label(keys[:_LARGEST_LABELLED], items)
-    for index, (key, (_, item)) in enumerate(zip(keys, items, strict=True)):
-        new = item
-        if key == "token" and "logprob" in keys[:_LARGEST_LABELLED]:
-            continue  # A model's token is a piece of a word.
-        if names.may_name_secret(key):
-            new = _under(key, item)
-        elif label and holds_value(key):
+    first = keys[:_LARGEST_LABELLED]
+    label, holds_value = _label(first, items)
+    for index, key in enumerate(keys):
+        new = item = items[index][1]
+        if label and holds_value(key):
             new = item if fields_of(item) is not None else _under(label, item)
+        elif names.may_name_secret(key):
+            is_word = key == "token" and not _OF_LANGUAGE.isdisjoint(first)
+            new = item if is_word else _under(key, item)
         elif key in ("data", "stringData", "string_data") and _is_kubernetes_secret(items):
             new = _without_members(item, lambda key, member: True)
-        elif type(item) is str and len(item) >= 24 and names.is_some_key(key):
-            new = MARK if values.is_generated(item[:600].encode(errors="replace")) else item
-        elif _is_jwk_secret(key) and "kty" in keys:
+        elif len(key) <= 2 and _is_jwk_secret(key) and "kty" in keys:
             new = hidden(item)
         elif type(item) is int and 10**13 < item < 10**16 and _may_hold_card(key):
             new = MARK if str(item)[0] in "23456" and is_card(b"%d" % item) else item
@@ -81,14 +84,13 @@ def in_mapping(items: Sequence[tuple[Any, Any]]) -> Changes:
 def in_list(items: Sequence[Any], may_be_pair: bool) -> Changes:
     """The second of a pair, or the value after an option."""
     changes: Changes = {}
-    for index in range(1, len(items)):
-        name, item = items[index - 1], items[index]
-        is_option = type(name) is str and name.startswith("--")
-        if len(items) != 2 and not is_option:
-            continue
-        name = _as_name(name)
+    introducing = [i for i, item in enumerate(items[:-1]) if type(item) is str and item[:2] == "--"]
+    if len(items) == 2 and not names.is_second_name(_as_bytes(items[1])):
+        introducing = [0]
+    for index in introducing:
+        name, item = _as_name(items[index]), items[index + 1]
         if _introduces_secret(name, may_be_pair) and (new := _under(name, item)) is not item:
-            changes[index] = new
+            changes[index + 1] = new
     return changes
 
 
@@ -133,7 +135,7 @@ def _as_name(key: object) -> str:
 
 def _introduces_secret(name: str, may_be_pair: bool) -> bool:
     """`("Cookie", …)` and `["--token", …]` do; the column names `["password", "email"]` do not."""
-    if " " in name or name.startswith("--no-") or not names.may_name_secret(name):
+    if " " in name or not names.may_name_secret(name):
         return False
     return may_be_pair or "-" in name or name.lower() == "authorization"
 
@@ -143,18 +145,25 @@ def _label(
 ) -> tuple[str, Callable[[str], object]]:
     """The secret-like name in `{"name": "DB_PASSWORD", "value": …}`, and its value's keys."""
     for key, (_, item) in zip(keys, items, strict=False):
+        if type(item) is int or not _may_label(key[-names.LONGEST :]):
+            continue
         if key == "loc" and type(item) in (list, tuple) and item:  # pydantic's errors
             item = item[-1] if type(item[-1]) is str and names.may_name_secret(item[-1]) else None
         if (item is True and _is_secret_flag(key)) or (key.lower() == "type" and _is_secure(item)):
             return "password", _is_value
         if type(item) is not str or len(item) > 256:
             continue
-        is_named = names.may_name_secret(item)
+        is_named = names.is_secret_name(item) or (item.isupper() and names.may_name_secret(item))
         if (is_named or _takes_secret(item)) and _is_field(key):
             return item if is_named else "password", _is_typed
         if is_named and _is_label(key) and (key != "type" or item == "password"):
             return item, _is_value
     return "", _is_value
+
+
+@lru_cache(maxsize=4096)
+def _may_label(key: str) -> bool:
+    return bool(_is_label(key) or _is_field(key) or _is_secret_flag(key))
 
 
 def _is_secure(item: object) -> bool:
@@ -171,33 +180,30 @@ def _is_kubernetes_secret(items: Sequence[tuple[Any, Any]]) -> bool:
 
 def _under(name: str, value: object) -> object:
     """A value under a secret-like name, as it may be kept."""
-    if isinstance(value, str | int | float):
-        return hidden(value) if names.is_secret(name, _as_text(value)) else value
-    if type(value) is list and all(_is_harmless_item(name, item) for item in value):
+    if value is None or type(value) is bool:
         return value
-    keys = islice(fields_of(value) or (), _LARGEST_DESCRIPTION)
-    if any(names.describes(_as_name(key)) for key in keys):
+    if isinstance(value, str | int | float):
+        if not names.is_secret(name, start := _as_bytes(value)):
+            return value
+        return MARK if start.isalnum() and len(start) < 512 else hidden(value)
+    if type(value) is list and all(type(i) is not list and _under(name, i) is i for i in value):
+        return value
+    if not names.hides_all(name):
+        return value
+    members = [*islice((fields_of(value) or {}).items(), _LARGEST_DESCRIPTION)]
+    if any(names.describes(_as_name(key)) for key, _ in members):
         return _without_members(
-            value, lambda key, member: names.is_secret_member(name, key, _is_random(member))
+            value, lambda key, member: names.is_secret_member(name, key, _as_bytes(member))
         )
-    return hidden(value) if names.is_secret(name, "") else value
+    are_flags = 0 < len(members) < _LARGEST_DESCRIPTION and all(type(m) is bool for _, m in members)
+    return value if are_flags else hidden(value)
 
 
-def _is_harmless_item(name: str, item: object) -> bool:
-    """A form's errors by field are sentences, and a doctor's credentials are degrees."""
-    return type(item) is str and bool(
-        _is_sentence(item) or (name == "credentials" and not names.is_secret(name, item))
-    )
-
-
-def _as_text(value: str | float) -> str:
-    return value if isinstance(value, str) else str(value) if abs(value) < 1e20 else ""
-
-
-def _is_random(value: object) -> bool:
-    return (
-        type(value) is str and len(value) >= 12 and values.looks_random(ascii(value)[1:-1].encode())
-    )
+def _as_bytes(value: object) -> bytes:
+    """The start of a text or a number."""
+    if isinstance(value, int | float):
+        return str(value).encode() if abs(value) < 1e20 else b"9" * 20
+    return value[:512].encode(errors="replace") if isinstance(value, str) else b""
 
 
 def _without_members(value: object, is_secret: Callable[[str, object], bool]) -> object:
@@ -217,7 +223,7 @@ def hidden(value: object) -> object:
     if type(value) is not str or len(value) > 4096:
         return MARK
     text = value.encode(errors="backslashreplace")
-    if not values.unless_placeholder(text, 0, len(text)):
+    if not names.is_value(text):
         return value
     if b"$(" not in text and b"`" not in text:
         return MARK
