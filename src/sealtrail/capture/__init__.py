@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from sealtrail.capture.documents import redact_json
 from sealtrail.capture.exact import Limits, decode, encode, encode_if_plain, unescapings
 from sealtrail.capture.known import concealing, current_scanner, with_concealed
 from sealtrail.capture.masking import mask, without_secrets
@@ -126,8 +127,12 @@ class Capture:
         """The JSON object that a record stores for this content. Never raises."""
         try:
             if self.mode == "full":
-                if encoded := self._encode_if_clean(content, self._limits, encode):
-                    return b'{"content":%b}' % encoded
+                if encoded := self._encode_if_plain(content, self._limits, encode):
+                    if (scanner := self._scanner()).is_clean(encoded):
+                        return b'{"content":%b}' % encoded
+                    if redacted := redact_json(encoded, scanner, self._limits):
+                        flag = b"" if redacted == encoded else b',"redacted":true'
+                        return b'{"content":%b%b}' % (redacted, flag)
                 data, snapshot = self._take(content, self._limits)
                 return encode({"content": data, **_flags(snapshot)})
             body, _ = self._describe(content, salt)
@@ -159,8 +164,11 @@ class Capture:
         limits = self._limits
         if max_bytes is not None:
             limits = Limits(max(max_bytes, SMALLEST), self.max_depth)
-        if encoded := self._encode_if_clean(value, limits, encode):
-            return decode(encoded)
+        if encoded := self._encode_if_plain(value, limits, encode):
+            if (scanner := self._scanner()).is_clean(encoded):
+                return decode(encoded)
+            if redacted := redact_json(encoded, scanner, limits):
+                return decode(redacted)
         try:
             return self._take(value, limits)[0]
         except _Withheld as failure:
@@ -243,14 +251,11 @@ class Capture:
             self._labelled_by = scanner
         return scanner
 
-    def _encode_if_clean(
+    def _encode_if_plain(
         self, value: object, limits: Limits, encoder: Callable[[Any], bytes]
     ) -> bytes | None:
-        """The usual case, in which there is nothing to convert, cut or redact."""
-        if self._redactor is not None:
-            return None
-        encoded = encode_if_plain(value, limits, encoder)
-        return encoded if encoded and self._scanner().is_clean(encoded) else None
+        """The usual case, in which there is nothing to convert or cut, and no redactor to call."""
+        return encode_if_plain(value, limits, encoder) if self._redactor is None else None
 
     def _take(self, value: object, limits: Limits) -> tuple[Any, Snapshot]:
         snapshot = Snapshot(self._scanner())
@@ -265,8 +270,8 @@ class Capture:
 
     def _describe(self, content: object, salt: bytes) -> tuple[dict[str, Any], Snapshot | None]:
         data, snapshot = content, None
-        encoded = self._encode_if_clean(content, _DIGESTED, _canonical)
-        if encoded is None:
+        encoded = self._encode_if_plain(content, _DIGESTED, _canonical)
+        if encoded is None or not self._scanner().is_clean(encoded):
             data, snapshot = self._take(content, _DIGESTED)
             encoded = _canonical(data)
         digest = sha256(salt + encoded)
