@@ -149,3 +149,11 @@ def test_labels(monkeypatch):
 def test_bad_settings(options, message):
     with pytest.raises(BadInput, match=message):
         Capture(**options)
+
+
+def test_a_subclass_of_str_is_not_kept_as_it_is():
+    class Name(str):
+        pass
+
+    assert Capture().keeps({"task": "refund"})
+    assert not Capture().keeps({"task": Name("refund")})

@@ -178,7 +178,7 @@ class Capture:
         """Whether `clean` would change nothing in this JSON data, which sealtrail has made."""
         try:
             encoded = encode(data)
-        except UnicodeEncodeError:
+        except (TypeError, UnicodeEncodeError):  # A subclass of str, or a lone surrogate.
             return False
         is_plain = self._redactor is None and len(encoded) <= self.max_bytes
         return is_plain and self._scanner().is_clean(encoded)
