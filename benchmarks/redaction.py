@@ -3,10 +3,11 @@
     python -m benchmarks.redaction [--held-out | --misses]
 
 The corpus is model-labelled. Its templates are in `redaction_corpus`, and a seeded generator fills
-them in. Those in `second` were written without sight of the rules, and a seeded hash holds half of
-them out. The rules were tuned on all the others. Never tune on the held-out half: its figure would
-no longer be one for unseen input, so `--misses` does not list it.
+them in. The rules were tuned on all but those in `held_out`. Never tune on those: their figure
+would no longer be one for unseen input, so `--misses` does not list them.
 """
+
+# ruff: noqa: RUF001, RUF003
 
 import argparse
 import base64
@@ -18,7 +19,6 @@ import string
 import tempfile
 import time
 import uuid
-from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,18 +27,25 @@ from sealtrail import Capture, Trail
 
 ALNUM = string.ascii_letters + string.digits
 SAMPLES = 10  # of each template
-SPLIT_SEED = b"7319"
+TEMPLATES = Path(__file__).with_name("redaction_corpus")
 FRAGMENT = 6  # A secret is missed if so many of its characters in a row are left.
 HOSTILE_BYTES = 256_000
+# Each ‹kind› is filled in afresh at every repeat.
 HOSTILE = [
     *("token: ", "password=", "password=a ", "password=a1b2c3\n", "token: a b ", 'token="'),
     *("token=[", "auth:{id:1,", "--token ", "--token a ", "password is ", "key=", "\\", "sk-"),
     *("://a:b@", "bearer a1b2c3 ", "curl ", "curl -u a:b ", "mysql -pa\n", "<token>", "\x1b[0m"),
     *("password: |\n", "kind: Secret\ndata:\n a: b\n", "4111111111111111 ", "name=token value=a "),
     "-----BEGIN " + "PRIVATE KEY-----\n",
+    "token: " + "ABc" * 16 + "\n",  # A name that could split into words in many ways.
     *("token: ab cd ", "--token ab "),  # Unlike `a`, these must be judged one by one.
+    *("password=‹pw›\n", '"api_key": "‹token›", ', "--token ‹token› ", "://app:‹alnum›@db "),
+    *("Bearer ‹token› ", "mysql -p‹alnum›\n", "‹card› ", "‹github› ", "‹alnum›_token: ‹pw› a\n"),
 ]
-HOSTILE_IF_PERSONAL = ["+1 415 555 2671 ", "+49 30 12 34 56 78 90 ", "a@b.co ", "1.2.3.4 ", "DE89 "]
+HOSTILE_IF_PERSONAL = [
+    *("+1 415 555 2671 ", "+49 30 12 34 56 78 90 ", "a@b.co ", "1.2.3.4 ", "DE89 "),
+    *("+1 ‹digits› ", "‹alnum›@example.com ", "‹pin›@b.co ", "‹ip› "),
+]
 
 
 def text_of(source, alphabet, size):
@@ -97,6 +104,7 @@ MAKERS = {
     "card_dashes": lambda s: grouped(s, "-"),
     "amex": lambda s: card(s, "37", 15),
     "digits": lambda s: text_of(s, string.digits, 10),
+    "ip": lambda s: ".".join(str(s.randrange(1, 127)) for _ in range(4)),
     "uuid": lambda s: str(uuid.UUID(bytes=s.randbytes(16), version=4)),
     "sha1": lambda s: s.randbytes(20).hex(),
     "sha256": lambda s: s.randbytes(32).hex(),
@@ -124,22 +132,22 @@ def sample(template, source):
             made.append(text := MAKERS[kind](source))
         return json.dumps(text)[1:-1] if is_data else text
 
-    text = re.sub("‹(.*?)›", fill, template).replace("⏎", "\n").replace("␛", "\x1b")  # noqa: RUF001
+    text = re.sub("‹(.*?)›", fill, template).replace("⏎", "\n").replace("␛", "\x1b")
     return Sample(template, json.loads(text[5:]) if is_data else text, made)
 
 
+def templates(file):
+    lines = file.read_text(encoding="utf-8").splitlines()
+    return dict.fromkeys(line for line in lines if line.strip() and line[0] != "#")
+
+
 def samples(name, held_out):
-    folder = Path(__file__).with_name("redaction_corpus")
-    first, second = (
-        (part / f"{name}.txt").read_text(encoding="utf-8").splitlines()
-        for part in (folder, folder / "second")
-    )
-    for template in dict.fromkeys(first + second):
-        digest = sha256(SPLIT_SEED + template.encode()).digest()
-        is_held_out = template not in first and digest[0] < 128
-        if template and template[0] != "#" and is_held_out == held_out:
-            source = random.Random(digest)
-            yield from (sample(template, source) for _ in range(SAMPLES))
+    chosen = tuned_on = templates(TEMPLATES / f"{name}.txt")
+    if held_out:
+        chosen = [t for t in templates(TEMPLATES / "held_out" / f"{name}.txt") if t not in tuned_on]
+    for template in chosen:
+        source = random.Random(template)
+        yield from (sample(template, source) for _ in range(SAMPLES))
 
 
 def as_text(value):
@@ -154,7 +162,7 @@ def is_caught(one, stored):
 
 def keeps_the_rest(one, stored):
     """Whether every word around the secrets is still there."""
-    words = re.findall(r"[A-Za-z]{3,}", re.sub("‹.*?›|^data ", " ", one.template))  # noqa: RUF001
+    words = re.findall(r"[A-Za-z]{3,}", re.sub("‹.*?›|^data ", " ", one.template))
     return all(word in as_text(stored) for word in words)
 
 
@@ -204,8 +212,31 @@ def accuracy(held_out, show_misses):
             print(f"not {name}: {one.value!r:.200} -> {clean(one.value)!r:.200}")
 
 
-def cost(path, units, capture):
-    """CPU time to log 256 KB of each hostile unit, against as much plain text."""
+def repeated(unit):
+    source, parts, size = random.Random(unit), [], 0
+    while size < HOSTILE_BYTES:
+        parts.append(sample(unit, source).value)
+        size += len(json.dumps(parts[-1])) - 2
+    return "".join(parts[:-1])
+
+
+def structured():
+    """256 KB of rows, with no secret, one secret, and a secret in each."""
+    source = random.Random(0)
+    rows = [{"id": n, "tags": ["new", "paid"], "note": password(source)} for n in range(4400)]
+    logins = [{"id": n, "user": f"user{n}", "password": password(source)} for n in range(4400)]
+    return {
+        "rows with no secret": {"rows": rows},
+        "rows with one secret": {"rows": [*rows[:2000], logins[0], *rows[2001:]]},
+        "rows with a secret each": {"rows": logins},
+    }
+
+
+def cost(path, contents, capture):
+    """CPU time to log 256 KB of each content, against as much plain text.
+
+    The first time includes compiling patterns, and making the states of their automata.
+    """
     with Trail(path, capture) as trail:
 
         def seconds(text):
@@ -214,12 +245,13 @@ def cost(path, units, capture):
             return time.process_time() - began
 
         plain = sorted(seconds(CORPUS[:HOSTILE_BYTES]) for _ in range(9))[4]
-        texts = {unit: unit * (HOSTILE_BYTES // len(json.dumps(unit)[1:-1])) for unit in units}
-        costs = {unit: min(seconds(text), seconds(text)) for unit, text in texts.items()}
-    print(f"\n| 256 KB of, personal={capture.personal} | CPU ms | times plain |\n|---|--:|--:|")
-    print(f"| plain | {plain * 1e3:.1f} | 1 |")
-    for unit, spent in sorted(costs.items(), key=lambda pair: -pair[1]):
-        print(f"| `{unit!r}` | {spent * 1e3:.1f} | {spent / plain:.0f} |")
+        costs = {name: [seconds(content) for _ in range(3)] for name, content in contents.items()}
+    print(f"\n| 256 KB of, personal={capture.personal} | CPU ms | times plain | first time, ms |")
+    print(f"|---|--:|--:|--:|\n| plain | {plain * 1e3:.1f} | 1 | |")
+    for name, spent in sorted(costs.items(), key=lambda pair: -min(pair[1])):
+        print(
+            f"| {name} | {min(spent) * 1e3:.1f} | {min(spent) / plain:.0f} | {spent[0] * 1e3:.0f} |"
+        )
 
 
 if __name__ == "__main__":
@@ -227,8 +259,12 @@ if __name__ == "__main__":
     parser.add_argument("--held-out", action="store_true", help="measure the held-out part")
     parser.add_argument("--misses", action="store_true", help="list what went wrong")
     options = parser.parse_args()
+    if options.held_out and not (TEMPLATES / "held_out").is_dir():
+        parser.error(f"put secrets.txt and harmless.txt in {TEMPLATES / 'held_out'}")
     accuracy(options.held_out, options.misses)
     with tempfile.TemporaryDirectory() as home:
         os.environ["SEALTRAIL_HOME"] = home
-        cost(Path(home, "audit.db"), HOSTILE, Capture())
-        cost(Path(home, "personal.db"), HOSTILE_IF_PERSONAL, Capture(personal=True))
+        texts = {f"`{unit!r}`": repeated(unit) for unit in HOSTILE}
+        cost(Path(home, "audit.db"), texts | structured(), Capture())
+        texts = {f"`{unit!r}`": repeated(unit) for unit in HOSTILE_IF_PERSONAL}
+        cost(Path(home, "personal.db"), texts, Capture(personal=True))
