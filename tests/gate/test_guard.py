@@ -194,13 +194,15 @@ def test_a_guarded_function_inside_a_delegated_tool_is_bound_by_the_delegator(tr
     assert allowed(pay, 1)
 
 
-def test_a_delegators_name_may_be_any_kind_of_text(trail):
+def test_a_name_may_be_any_kind_of_text(trail):
     class Name(str):
         pass
 
     gate = gate_with(trail)
     assert gate.guard(payer(gate), actor=Name("lead"), name="delegate")(5) == "paid 5"
     assert [each.meta.get("delegators") for each in trail.query("decision")] == [None, ["lead"]]
+    gate.admit(Call("tool", "billing", "pay", parent_task=Name("plan"))).finish()
+    assert [*trail.query("tool.start")][-1].meta["parent_task"] == "plan"
 
 
 def test_an_object_that_holds_its_redactor_and_a_permit_is_collected(path):
