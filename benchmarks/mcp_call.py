@@ -86,10 +86,9 @@ async def measure(servers, guarded, calls):
             times.append([await call(each, args) for each in sessions])
     bare, governed, pinned = medians(times[WARM_UP:])
     guard = statistics.median(seconds(partial(guarded, **args)) for args in arguments(calls))
-    alone = [
-        [await call_alone(each, args) for each in servers[:2]]
-        for args in arguments(1 + calls // 50)
-    ]
+    alone = []
+    for args in arguments(1 + calls // 50):
+        alone.append([await call_alone(each, args) for each in servers[:2]])
     return [
         ("MCP: a call", bare, governed, guard),
         ("MCP: the same, with a rule on `context.tool.changed`", bare, pinned, guard),

@@ -74,7 +74,7 @@ def test_a_crew_in_a_graph_in_a_guarded_function_is_stopped_by_each_policy(tmp_p
 
 @pytest.mark.parametrize("loaded", ["before", "inside"])
 def test_a_framework_is_governed_though_its_adapter_was_never_imported(tmp_path, loaded):
-    pytest.importorskip("langgraph")
+    pytest.importorskip("langgraph.graph")
     load = "from langchain_core.tools import tool; from langgraph.graph import StateGraph"
     program = f"""
 {load if loaded == "before" else ""}
