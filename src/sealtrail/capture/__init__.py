@@ -130,9 +130,10 @@ class Capture:
                 if encoded := self._encode_if_plain(content, self._limits, encode):
                     if (scanner := self._scanner()).is_clean(encoded):
                         return b'{"content":%b}' % encoded
-                    if redacted := redact_json(encoded, scanner, self._limits):
-                        flag = b"" if redacted == encoded else b',"redacted":true'
-                        return b'{"content":%b%b}' % (redacted, flag)
+                    redacted, is_cut = redact_json(encoded, scanner, self._limits)
+                    flags = b',"cut":true' if is_cut else b""
+                    flags += b',"redacted":true' if redacted != encoded else b""
+                    return b'{"content":%b%b}' % (redacted, flags)
                 data, snapshot = self._take(content, self._limits)
                 return encode({"content": data, **_flags(snapshot)})
             body, _ = self._describe(content, salt)
@@ -167,8 +168,7 @@ class Capture:
         if encoded := self._encode_if_plain(value, limits, encode):
             if (scanner := self._scanner()).is_clean(encoded):
                 return decode(encoded)
-            if redacted := redact_json(encoded, scanner, limits):
-                return decode(redacted)
+            return decode(redact_json(encoded, scanner, limits)[0])
         try:
             return self._take(value, limits)[0]
         except _Withheld as failure:

@@ -7,15 +7,18 @@ from typing import Any
 
 from sealtrail.capture.exact import Limits, decode, encode
 from sealtrail.capture.scanner import Scanner
+from sealtrail.capture.snapshot import Snapshot
 
 _AT_ONCE = 32  # items
 _SCANS = 4  # of the whole, at most, so that deep nesting cannot multiply the work
 
 
-def redact_json(document: bytes, scanner: Scanner, limits: Limits) -> bytes | None:
-    """The document as a `Snapshot` would redact it. None if the marks make it too long."""
-    redacted = encode(_Document(scanner, len(document)).redacted(decode(document)))
-    return redacted if len(redacted) <= limits.size else None
+def redact_json(document: bytes, scanner: Scanner, limits: Limits) -> tuple[bytes, bool]:
+    """The redacted document, and whether it was cut because the marks made it too long."""
+    data = _Document(scanner, len(document)).redacted(decode(document))
+    if len(redacted := encode(data)) <= limits.size:
+        return redacted, False
+    return encode(Snapshot(None).take(data, limits)), True
 
 
 class _Document:
