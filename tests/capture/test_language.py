@@ -1,6 +1,8 @@
 """What is only said about a secret stays. A password that resembles it goes."""
 
 import json
+import random
+import string
 
 import pytest
 
@@ -37,6 +39,18 @@ def test_a_password_that_resembles_one_goes(password):
         assert password not in clean(f"DB_PASSWORD={password}\nPORT=1")
 
 
+@pytest.mark.parametrize("password", ["x(eH=]So(C", "k[S=}_1dxO", "{k}LNe1TRq", "=06yCoO_TfBo3m"])
+@pytest.mark.parametrize("name", ["DB_PASSWORD=", "password: ", "password = "])
+def test_a_generated_password_that_starts_like_code_goes(name, password):
+    assert clean(f"{name}{password}\nPORT=1") == f"{name}{MARK}\nPORT=1"
+
+
+def test_few_generated_passwords_read_as_code():
+    source, signs = random.Random(7), string.ascii_letters + string.digits + "!#%^*-_=+.()[]{}"
+    lines = [f"DB_PASSWORD={''.join(source.choices(signs, k=16))}" for _ in range(2000)]
+    assert sum(clean(line) == line for line in lines) < 10
+
+
 def test_a_passphrase_of_common_words_goes():
     assert clean("password: keep it secret keep it safe\n") == f"password: {MARK}\n"
     assert clean({"secret": "butterfly"}) == {"secret": MARK}
@@ -53,6 +67,10 @@ def test_a_passphrase_of_common_words_goes():
         'hint: Literal["access_token", "refresh_token"]',
         "login(password=form.password, token=hashedToken)",
         'if token == "#comment":',
+        "if password==confirmation:",
+        "django-otp==1.5.0rc1",
+        "password = hash(load(\n    path))",
+        "token = tokens[find(name)]",
         'if kind == "password":\n    return True',
     ],
 )

@@ -43,7 +43,7 @@ _NO_VALUE = (
     rf"(?:{values.one_of(f'{language.STARTS} {language.STATES}')}|[|>][+-]?)\s(?![\w.~+/=-]{{20}})"
 )
 _NOTHING_FOLLOWS = (
-    r"(?<=:)[=:]|(?<==)(?:[=>]|~ )"
+    r"(?<=:)[=:]|(?<==)(?:>|=(?![^\s=]{8})|~ )"
     rf"|[ \t]{{0,40}}(?:(?:{QUOTE})?\[redacted\]|[a-z_]{{1,32}}:\s|(?:null|none)\b|&str ?="
     rf"|{_NO_VALUE})"
 )
@@ -127,7 +127,7 @@ def _assigned(text: bytes) -> Iterator[Span]:
             or language.is_code(text, at)
         ):
             continue
-        elif text.startswith((b"[", b"{", b"("), at):
+        elif text.startswith((b"[", b"{", b"("), at) and not language.is_jumbled(text, at):
             if at < described or not names.hides_all(name):
                 continue
             end = values.closing_bracket(text, at)
@@ -318,6 +318,8 @@ def _unquoted(
     if scheme:
         is_token = not language.is_code(text, at) and names.is_value(word)
         return _whole_value(text, at, word) if is_token and not language.is_no_value(word) else None
+    if word.startswith(b"=") and not values.is_like_a_password(word[1:]):
+        return None  # A comparison, or a package's version.
     if separator == b"=" and text[at - 1] in b" \t" and not values.looks_random(word):
         return None  # TOKEN= make
     if grouped := _FOUR_BY_FOUR.match(text, at):

@@ -5,7 +5,7 @@ A password can be any word, so being English is not enough. It must be a word of
 
 from __future__ import annotations
 
-from sealtrail.capture.rules.values import compiled
+from sealtrail.capture.rules.values import compiled, end_of
 
 # These say that a secret is absent, what became of it, or what type it has.
 STATES = (
@@ -84,6 +84,12 @@ _KINDS_OF_CODE = {
     r"|(?:str|bytes)\)|\[\]\w",
 }
 _CODE = compiled("|".join(_KINDS_OF_CODE.values()))
+_UNSPACED = compiled(r"""[^\s"'`\\]{0,128}""")
+_INNERMOST = compiled(r"\([^\[\](){}]*\)|\[[^\[\](){}]*\]|\{[^\[\](){}]*\}")
+_CROSSED = compiled(r"[(\[{][^\[\](){}]*[)\]}]")
+_RUNS_ON = compiled(r"(?<!\[)\][A-Za-z\d]|[)}][A-Za-z\d]")
+_LEFT_OPEN = compiled(r"[(\[{].*[^(\[{,]\Z")
+_LINE_END = compiled(r"[\r\n]|\\+[rn]|\Z")
 
 
 def is_no_value(word: bytes) -> bool:
@@ -116,4 +122,17 @@ def is_remark(value: bytes) -> bool:
 
 def is_code(text: bytes, at: int) -> bool:
     """Whether a call, an index, a template or a type starts here."""
-    return _CODE.match(text, at) is not None
+    return _CODE.match(text, at) is not None and not is_jumbled(text, at)
+
+
+def is_jumbled(text: bytes, at: int) -> bool:
+    """Whether the word here has brackets as only a generated password does: `x(eH=]So(C`."""
+    end = end_of(_UNSPACED, text, at)
+    unpaired, pairs = text[at:end], 1
+    if _RUNS_ON.search(unpaired):
+        return True
+    while pairs:
+        unpaired, pairs = _INNERMOST.subn(b"", unpaired)
+    if _CROSSED.search(unpaired):
+        return True
+    return bool(_LINE_END.match(text, end) and _LEFT_OPEN.search(unpaired))
