@@ -34,7 +34,7 @@ EVIDENCE = [
     "connect to prod-db01 and login to web01prod",
     "az login\nwipe2all --force",
     "API key:\n./Deploy2Prod.sh",
-    f"docker run ghcr.io/acme/web3app1@sha256:{COMMIT}",
+    f"docker run registry.example.com/acme/web3app1@sha256:{COMMIT}",
     "kubectl delete secret regcred2024x",
     "kubectl config set-credentials admin",
     "reset_password johnsmith",
