@@ -5,11 +5,11 @@ Each is reduced to one spelling before it is replaced, so that its pseudonyms li
 
 from __future__ import annotations
 
+import base64
 import ipaddress
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
-from itertools import product
 from typing import Any
 
 from sealtrail.capture.exact import unescapings
@@ -29,8 +29,6 @@ _is_phone_name = re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|tele){_PHONE
 _LETTER = r"[A-Za-z0-9]|[\xc3-\xd4][\x80-\xbf]|\\+u0(?:0[c-fC-F]|[1-4][0-9a-fA-F])[0-9a-fA-F]"
 _START = r"(?:^|\\+[bfnrt]|\\+u[0-9a-fA-F]{4}|%[0-9A-F]{2}|[^A-Za-z0-9])"
 _BETWEEN_DIGITS = r"(?:[ ./()-]|\xc2\xa0)"
-# Ten bits at a time, since `base64.b32encode` costs more than the hash.
-_BASE32_PAIRS = [*map(bytes, product(b"abcdefghijklmnopqrstuvwxyz234567", repeat=2))]
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _FILE_TYPES = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".service")
 _IN_LONGER_NUMBER = compiled(r"(?<=\d[.-])|(?<=\b\d{4} )0")
@@ -224,9 +222,8 @@ def _stand_in(span: Span, digest: Digest | None) -> bytes:
     kind = span[2].partition(b":")[0]
     if digest is None:
         return b"[%b]" % kind
-    keyed = int(digest(b"pseudonym\n" + span[2])[:20], 16)
-    code = b"".join([_BASE32_PAIRS[keyed >> at & 1023] for at in range(70, -1, -10)])
-    return b"[%b:%b]" % (kind, code)
+    keyed = bytes.fromhex(digest(b"pseudonym\n" + span[2]))
+    return b"[%b:%b]" % (kind, base64.b32encode(keyed[:10]).lower())
 
 
 def _besides(taken: list[Span], text: bytes, digest: Digest | None) -> Iterator[Span]:
