@@ -1,6 +1,6 @@
 """What rules that know the run cost, in a run of 10 calls and in one of 1,000 that read 10 MB.
 
-Times are CPU time, and medians. Each decision is about a value that was not asked about before.
+Times are CPU time, and medians. Sources are looked up anew for each decision.
 """
 
 import itertools
