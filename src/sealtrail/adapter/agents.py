@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from msgspec.structs import replace
-
 from sealtrail.adapter.bindings import binding_of
 from sealtrail.adapter.defaults import options_for
 from sealtrail.adapter.options import Options
@@ -65,12 +63,7 @@ class AgentRun:
 
     def hand_off(self) -> None:
         """Make the agents that follow delegates of the one at work."""
-        context = self.context
-        frames = [
-            replace(frame, callers=tuple(dict.fromkeys((*frame.callers, context.actor))))
-            for frame in context.frames
-        ]
-        self.context = replace(context, frames=tuple(frames))
+        self.context = self.context.delegated()
 
     async def __aenter__(self) -> AgentRun:
         return self

@@ -233,6 +233,11 @@ class Context(Struct, eq=False, weakref=True):
         merged = {**self.states, **{type(each): each for each in states}} if states else self.states
         return Context(tuple(frames), call.actor, merged, running)
 
+    def delegated(self) -> Context:
+        """The context of whoever the actor hands its work to, outside any tool."""
+        frames = (replace(f, callers=_joined(f.callers, (self.actor,))) for f in self.frames)
+        return replace(self, frames=tuple(frames))
+
     def without_ended_runs(self, gate: BaseGate | None) -> Context:
         """For background work that outlasts the runs around it, and starts anew under `gate`.
 

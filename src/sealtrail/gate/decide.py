@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from sealtrail.policy import Policy, Rule
 
 Step = Literal["refuse", "repeat", "ask", "run"]
-_STRICTNESS = {"allow": 0, "flag": 1, "approve": 2, "deny": 3}
+STRICTNESS = {"allow": 0, "flag": 1, "approve": 2, "deny": 3}
 _is_once = attrgetter("once")
 
 
@@ -161,7 +161,7 @@ def is_stricter(one: Decision, other: Decision) -> bool:
     """Whether `one` holds a call to something that `other` does not."""
     more = (rule for rule in one.rules if rule not in other.rules)
     binds = any(r.effect == "forbid" or r.approve or r.limit or r.once or r.mask for r in more)
-    return binds or (not one and _STRICTNESS[one.outcome] > _STRICTNESS[other.outcome])
+    return binds or (not one and STRICTNESS[one.outcome] > STRICTNESS[other.outcome])
 
 
 def needs_of(decision: Decision) -> list[Need]:
@@ -212,7 +212,7 @@ def _self_rule() -> Rule:
 def _stricter(own: Decision, theirs: Decision, delegator: str) -> Decision:
     rules = tuple(dict.fromkeys(own.rules + theirs.rules))
     evaluations = own.evaluations + theirs.evaluations
-    if (_STRICTNESS[theirs.outcome], theirs.halt) > (_STRICTNESS[own.outcome], own.halt):
+    if (STRICTNESS[theirs.outcome], theirs.halt) > (STRICTNESS[own.outcome], own.halt):
         reason = f"{theirs.reason.rstrip('.')} (for {delegator}, who delegated this)"
         own = replace(theirs, reason=reason)
     return replace(own, rules=rules, evaluations=evaluations)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sealtrail.adapter import Call, Permit, in_thread
+from sealtrail.gate.facts import READS_VALUES
 from sealtrail.gate.identity import fingerprint
 from sealtrail.jsondata import mapping
 from sealtrail.mcp import results, stateless
@@ -16,8 +17,6 @@ from sealtrail.mcp.results import NEEDS_INPUT, Mask, NoAnswer, masked, shown
 from sealtrail.mcp.wire import Id, Message
 from sealtrail.text import visible
 from sealtrail.trail import new_id
-
-_RESULTS = ("sources", "sources_of", "earlier")  # The parts of a context that come from results.
 
 log = logging.getLogger("sealtrail")
 
@@ -119,7 +118,7 @@ async def conclude(permit: Permit, answer: Message | NoAnswer) -> None:
     if permit.open:
         await permit.aend(results.record, permit, answer)
         for gate in permit.context.gates:
-            if gate.policy and not gate.policy.reads.isdisjoint(_RESULTS):
+            if gate.policy and not gate.policy.reads.isdisjoint(READS_VALUES):
                 # The client's next call may go to another proxy, which reads this from the trail.
                 with permit.context.recording():
                     await in_thread(gate.log.flush)

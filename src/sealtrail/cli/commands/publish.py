@@ -76,9 +76,8 @@ def publish(
         counts = dict.fromkeys(("same", "changed", "unjudged"), 0)
         changed: deque[Replayed] = deque(maxlen=_LISTED)
         for call in authoring.replay(trail, policy, zone, start):
-            sort = "unjudged" if not call.now else "same" if call.now == call.was else "changed"
-            counts[sort] += 1
-            if sort == "changed":
+            counts[call.sort] += 1
+            if call.sort == "changed":
                 changed.append(call)
         others = [each.name for each in policies.publications(trail)]
         index = None if dry_run else policies.publish(trail, name, policy, by=by, reason=reason)
@@ -90,7 +89,7 @@ def publish(
     for line in lines:
         say(line, "yellow")
     for call in changed:
-        say(f"#{call.index} {call.actor}, {call.name}: {call.was} -> {call.now}. {call.reason}")
+        say(str(call))
     if any(counts.values()):
         summary = "Recent calls: {same} the same, {changed} changed, {unjudged} cannot be judged."
         cut = f" The last {_LISTED} changes are listed." * (counts["changed"] > _LISTED)

@@ -87,14 +87,12 @@ def _report(
     shadow = 0
     for each in calls:
         shadow += each.shadow
-        sort = unjudged if not each.now else same if each.now == each.was else other
+        sort = {"same": same, "changed": other, "unjudged": unjudged}[each.sort]
         counts[sort] += 1
         if sort != same and counts[sort] <= limit:
             listed[sort].append(asdict(each))
             if not as_json:
-                change = f"{each.was} -> {each.now or '?'}"
-                line = f"#{each.index} {each.actor}, {each.name}: {change}. {each.reason}"
-                say(line, "yellow" if each.now else None)
+                say(str(each), "yellow" if each.now else None)
     if as_json:
         print_json({"calls": sum(counts.values()), "counts": counts, "shadow": shadow, **listed})
     else:

@@ -30,7 +30,7 @@ from sealtrail.trail.kinds import RUN_ENDS
 KINDS = (*INPUT_KINDS, *CALL_KINDS, *RUN_ENDS, "run.resume", "task.start", "model.call", "decision")
 """The records that `RecordedRuns` needs."""
 _HELD = 64  # Runs that have ended, in case one is resumed.
-_ELSEWHERE = "depends on records that are not at hand"
+ELSEWHERE = "depends on records that are not at hand"
 
 
 @dataclass(eq=False)
@@ -112,7 +112,7 @@ class RecordedRuns:
         run = Run(self._memory, None, None, None, None)
         run.id = record.run or ""
         start = record if record.kind == "run.start" else None
-        absent: Any = Unknown(_ELSEWHERE)
+        absent: Any = Unknown(ELSEWHERE)
         run.sealed_metadata = masked(start.meta.get("metadata", {})) if start else absent
         outer = start.meta.get("parent_run") if start else None
         parent = self._open.get(str(outer))
@@ -170,7 +170,7 @@ class RecordedLookups(Lookups):
     def called(self) -> object:
         if "called" in self._sealed:
             return frozenset(self._sealed["called"])
-        return super().called() if self._is_whole else Unknown(_ELSEWHERE)
+        return super().called() if self._is_whole else Unknown(ELSEWHERE)
 
     def sources(self, value: object, argument: str | None) -> Found:
         if not self._in_run:
@@ -181,7 +181,7 @@ class RecordedLookups(Lookups):
             return found
         if not is_exact:
             hidden = "depends on content that was not stored whole"
-            raise Unavailable(hidden if self._is_whole else _ELSEWHERE)
+            raise Unavailable(hidden if self._is_whole else ELSEWHERE)
         return super().sources(value, argument)
 
     def earlier(self, tool: str) -> EarlierCall | None:
@@ -193,7 +193,7 @@ class RecordedLookups(Lookups):
             is_the_one = found and self._record(found.record) == {"record": sealed.get("record")}
             if self._is_whole or is_the_one:
                 return found
-            raise Unavailable(_ELSEWHERE)
+            raise Unavailable(ELSEWHERE)
         except Unavailable:
             if sealed.get("absent"):
                 return None

@@ -11,15 +11,15 @@ from functools import partial
 from typing import Any
 
 from sealtrail.gate.authoring.recorded_calls import RecordedCall, recorded_calls
-from sealtrail.gate.authoring.recorded_runs import KINDS, RecordedLookups, RecordedRuns
+from sealtrail.gate.authoring.recorded_runs import ELSEWHERE, KINDS, RecordedLookups, RecordedRuns
 from sealtrail.gate.authoring.rehearsal import CannotJudge, Circumstances, Rehearsal, explained
+from sealtrail.gate.decide import STRICTNESS
 from sealtrail.gate.facts import READS_VALUES
 from sealtrail.policy import Policy, Unknown
 from sealtrail.trail import Record, Trail
 from sealtrail.trail.calls import STARTS, key_of
 
 REPLAYED_KINDS = (*KINDS, "task.end", "task.error")
-_STRICTEST_FIRST = ("deny", "approve", "flag", "allow")
 _NOT_BY_POLICY = {
     "stop": "The stop switch decided",
     "halt": "Its run was halted",
@@ -44,6 +44,14 @@ class Replayed:
     reason: str
     shadow: bool = False  # It was decided in shadow mode, and so not enforced.
 
+    @property
+    def sort(self) -> str:
+        return "unjudged" if not self.now else "same" if self.now == self.was else "changed"
+
+    def __str__(self) -> str:
+        change = f"{self.was} -> {self.now or '?'}"
+        return f"#{self.index} {self.actor}, {self.name}: {change}. {self.reason}"
+
 
 def replay(trail: Trail, policy: Policy, zone: tzinfo, start: int = 0) -> Iterator[Replayed]:
     """Every call from record `start` on. Limits are counted anew, and time is read in `zone`."""
@@ -54,7 +62,7 @@ def replay(trail: Trail, policy: Policy, zone: tzinfo, start: int = 0) -> Iterat
     decided: Counter[object] = Counter()  # The model calls that await their replies.
     for each in recorded_calls(trail.query(kind=REPLAYED_KINDS, start=start), runs):
         which = each.record.run, each.call.actor, each.call.name
-        decision = min(each.decisions, key=_strictness, default=None)
+        decision = max(each.decisions, key=_strictness, default=None)
         known = circumstances(each, decision, zone, is_partial=bool(start))
         if each.record.kind != "model.call":
             if each.call.action == "model" and decision and decision.outcome != "deny":
@@ -83,14 +91,13 @@ def circumstances(
 ) -> Circumstances:
     meta, run = decision.meta if decision else {}, each.run
     has_all = run.is_whole if run else not is_partial
-    unknown = Unknown("depends on records that are not at hand")
     return Circumstances(
         (decision or each.record).time.astimezone(zone),
         runs=meta.get("cause") != "approval",
         lossy=bool(each.record.capture.get("lossy") or (run and run.lossy)),
         resumed=bool(meta.get("resumed")),
         has_all_of_run=has_all,
-        context={} if has_all or not run else {"usage": unknown},
+        context={} if has_all or not run else {"usage": Unknown(ELSEWHERE)},
         lookups=partial(RecordedLookups, run, meta, is_partial=is_partial),
     )
 
@@ -143,4 +150,4 @@ def _was(decision: Record | None) -> str:
 
 
 def _strictness(decision: Record) -> int:
-    return (*_STRICTEST_FIRST, _was(decision)).index(_was(decision))
+    return STRICTNESS.get(_was(decision), -1)

@@ -9,9 +9,7 @@ from typing import Any
 
 from sealtrail.gate.authoring.inventory import Inventory, result_of
 from sealtrail.gate.authoring.recorded_runs import KINDS, RecordedRun, RecordedRuns
-from sealtrail.gate.history.recorded import (
-    stored,
-)
+from sealtrail.gate.history.recorded import stored
 from sealtrail.gate.history.values import INPUT, LATER_INPUT, leaves, source_of
 from sealtrail.policy import quote
 from sealtrail.policy.annotations import is_argument_name

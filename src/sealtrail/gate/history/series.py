@@ -48,9 +48,7 @@ class SeriesLink:
         self._history, self._own = history, own
         self._name, self._id = new_id(), ""
         self._noted: Counter[str] = Counter()
-        self._settled: set[str] = (
-            set()
-        )  # The outside tools that the history knows, or has forgotten.
+        self._settled: set[str] = set()  # Outside tools that the history knows, or has forgotten.
         self._lock = threading.Lock()
         self._synced: int | None = None  # The calls that the history knows of.
         self._runs = self._starts = self._next_record = 0
